@@ -1,0 +1,96 @@
+"""The `tfpipe` command: its sub-commands, its logging, and errors turned into exit codes."""
+
+import importlib
+import importlib.util
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import tfpipe
+from tfpipe.errors import TfpipeError
+
+# Each module holds `command`, a function or a Typer group, and imports the library only when it runs.
+_COMMANDS = (
+    "run",
+    "gen_data",
+    "train",
+    "evaluate",
+    "detect",
+    "export",
+    "audit",
+    "show",
+    "inspect",
+    "verify",
+    "repair",
+    "memory",
+    "data_service",
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    _log_to_stderr()
+    try:
+        _build_app()(arguments, prog_name="tfpipe")
+    except (TfpipeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": str(error)}))
+        exit_code = getattr(error, "exit_code", TfpipeError.exit_code)
+    # Outside the handler, so that the traceback no longer holds a prefetching reader alive.
+    sys.exit(exit_code)
+
+
+def _build_app() -> typer.Typer:
+    app = typer.Typer(
+        help=tfpipe.__doc__,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    app.callback()(_options)
+    for module in _COMMANDS:
+        if importlib.util.find_spec(f"tfpipe.cli.{module}") is None:
+            continue
+        command = importlib.import_module(f"tfpipe.cli.{module}").command
+        name = module.replace("_", "-")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, context_settings=getattr(command, "context_settings", None))(command)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tfpipe {tfpipe.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+class _StderrHandler(logging.Handler):
+    """Looks `sys.stderr` up for each line, since a progress bar swaps it to keep lines above the bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + self.format(record), file=sys.stderr, flush=True)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("tfpipe")
+    logger.handlers = [_StderrHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,59 @@
+"""The one place that loads the heavy libraries, each with its environment set first.
+
+`from tfpipe.frameworks import tf` (or `keras`, `onnxruntime`) imports the library at that moment. A variable that the
+user has set is left alone.
+"""
+
+import contextlib
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+_TENSORFLOW_ENVIRONMENT = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    # Off by default on AMD processors, where it trains about 1.5 times as fast.
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+}
+_LIBRARIES = {
+    "tf": ("tensorflow", _TENSORFLOW_ENVIRONMENT),
+    "keras": ("keras", _TENSORFLOW_ENVIRONMENT),
+    # ONNX Runtime sends its first telemetry event while it is being imported.
+    "onnxruntime": ("onnxruntime", {"ORT_DISABLE_TELEMETRY": "1"}),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LIBRARIES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _load(*_LIBRARIES[name])
+
+
+def _load(library: str, environment: dict[str, str]) -> ModuleType:
+    if library in sys.modules:
+        return importlib.import_module(library)
+    for variable, value in environment.items():
+        os.environ.setdefault(variable, value)
+    quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+    with _native_stderr_held() if quiet else contextlib.nullcontext():
+        return importlib.import_module(library)
+
+
+@contextlib.contextmanager
+def _native_stderr_held() -> Iterator[None]:
+    """TensorFlow prints banners before it reads its log level. They are shown only if the import fails."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            real.write(held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(real.fileno(), 2)
