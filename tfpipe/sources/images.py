@@ -1,0 +1,190 @@
+"""Image files to the picture that a viewer shows: upright, RGB, 8 bits, transparency on white."""
+
+import contextlib
+import io
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import cv2
+import numpy as np
+import PIL.Image
+from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL.ImageFile import ImageFile
+
+from tfpipe.east.types import Image
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.sources.folders import list_files
+
+MAX_PIXELS = 128_000_000
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"})
+
+# Opened by class: `PIL.Image.open` has a lower pixel limit of its own, which only a global setting lifts.
+_READERS: dict[bytes, type[ImageFile]] = {
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"RI": WebPImagePlugin.WebPImageFile,
+    b"II": TiffImagePlugin.TiffImageFile,
+    b"MM": TiffImagePlugin.TiffImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"GI": GifImagePlugin.GifImageFile,
+}
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, KeyError, TypeError, struct.error, cv2.error)
+_ORIENTATION_TAG = 0x0112
+_JPEG_SETTINGS = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """(height, width) of the upright image."""
+    orientation: int
+    """The EXIF tag: 1 is upright as stored, and 5 to 8 swap the sides."""
+
+
+def read_image(source: PathLike | bytes) -> Image:
+    """A file or its content -> [height, width, 3]. Of an animation or a TIFF with pages, the first picture."""
+    with _opened(source) as (picture, file):
+        return _decode(picture, file)
+
+
+def image_size(source: PathLike | bytes) -> tuple[int, int]:
+    """(height, width) of the upright image, from its header alone."""
+    with _opened(source) as (picture, _):
+        return _header(picture).size
+
+
+def check_image(source: PathLike | bytes) -> Header:
+    """The header of an image that is not cut short. It decodes only a file that ends in an unusual way."""
+    with _opened(source) as (picture, file):
+        header = _header(picture)
+        if not _ends_as_usual(picture, file):
+            _decode(picture, file)
+        return header
+
+
+def storable_bytes(source: PathLike | bytes) -> bytes:
+    """A JPEG or PNG that TensorFlow, OpenCV and Pillow all decode to the upright picture: the original if it is one."""
+    with _opened(source) as (picture, file):
+        if _is_plain(picture) and _orientation(picture) == 1:
+            if picture.format == "PNG" or not _ends_as_usual(picture, file):
+                _decode(picture, file)
+            content = _content(file)
+            # OpenCV alone obeys an orientation that follows a PNG's pixels.
+            if picture.format == "JPEG" or b"eXIf" not in content:
+                return content
+        pixels = cv2.cvtColor(_decode(picture, file), cv2.COLOR_RGB2BGR)
+        suffix, settings = (".jpg", _JPEG_SETTINGS) if picture.format == "JPEG" else (".png", ())
+        return cv2.imencode(suffix, pixels, settings)[1].tobytes()
+
+
+def find_images(folder: PathLike) -> list[Path]:
+    """The images in a folder and below it, in natural order. Hidden files and folders are left out."""
+    return [path for path in list_files(folder) if is_image(path)]
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+@contextlib.contextmanager
+def _opened(source: PathLike | bytes) -> Iterator[tuple[ImageFile, IO[bytes]]]:
+    """The parsed header and its file. Whatever a decoder raises inside the block becomes an `InputError`."""
+    name = "image data" if isinstance(source, bytes) else os.fspath(source)
+    try:
+        file: IO[bytes] = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path.") from None
+    with file:
+        start = file.read(2)
+        if start not in _READERS:
+            finding = "is not a JPEG, PNG, WebP, TIFF, BMP or GIF image" if start else "is empty"
+            raise InputError(f"{name}: {finding}; convert or replace it.")
+        file.seek(0)
+        try:
+            picture = _READERS[start](file)
+            if picture.width * picture.height > MAX_PIXELS:
+                raise PIL.Image.DecompressionBombError
+            yield picture, file
+        except PIL.Image.DecompressionBombError:
+            raise InputError(f"{name}: has over {MAX_PIXELS:,} pixels, the limit; shrink or split it.") from None
+        except _DAMAGE as error:
+            raise InputError(f"{name}: is damaged or cut short ({error}); copy it again or remove it.") from None
+
+
+def _header(picture: ImageFile) -> Header:
+    orientation = _orientation(picture)
+    return Header(picture.size if orientation >= 5 else picture.size[::-1], orientation)
+
+
+def _orientation(picture: ImageFile) -> int:
+    """`getexif` would decode a PNG, and obey XMP, which viewers do not. Pillow turns a TIFF upright by itself."""
+    if "exif" not in picture.info:
+        return 1
+    exif = PIL.Image.Exif()
+    try:
+        exif.load(picture.info["exif"])
+        orientation = exif.get(_ORIENTATION_TAG)
+    except _DAMAGE:
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _is_plain(picture: ImageFile) -> bool:
+    """Whether every decoder gives the same colours."""
+    return (
+        picture.format in ("JPEG", "PNG")
+        and picture.mode in ("RGB", "L", "P", "1")
+        and "transparency" not in picture.info
+        and not getattr(picture, "is_animated", False)
+    )
+
+
+def _ends_as_usual(picture: ImageFile, file: IO[bytes]) -> bool:
+    ending = _ENDINGS.get(picture.format or "", b"")
+    file.seek(-len(ending), os.SEEK_END)
+    return file.read() == ending
+
+
+def _content(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read()
+
+
+def _decode(picture: ImageFile, file: IO[bytes]) -> Image:
+    orientation = _orientation(picture)
+    pixels = None
+    # Pillow judges a file with an unusual end: some OpenCV versions fill what is missing with grey.
+    if _is_plain(picture) and _ends_as_usual(picture, file):
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        pixels = cv2.imdecode(np.frombuffer(_content(file), np.uint8), flags)
+    return _upright(_decode_with_pillow(picture) if pixels is None else np.asarray(pixels, np.uint8), orientation)
+
+
+def _decode_with_pillow(picture: PIL.Image.Image) -> Image:
+    if picture.mode.startswith(("I", "F")):
+        picture = _eight_bit_grey(picture)
+    if picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture)
+    return np.array(picture.convert("RGB"))
+
+
+def _eight_bit_grey(picture: PIL.Image.Image) -> PIL.Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit scan white."""
+    values = np.asarray(picture)
+    levels = (255, 65535) if picture.mode == "I" else (1, 255, 65535)
+    white = 65535 if picture.mode.startswith("I;16") else next((top for top in levels if values.max() <= top), None)
+    grey = cv2.convertScaleAbs(values.astype(np.float32).clip(0), alpha=255 / (white or float(values.max())))
+    if "transparency" in picture.info:
+        grey[values == picture.info["transparency"]] = 255
+    return PIL.Image.fromarray(grey)
+
+
+def _upright(pixels: Image, orientation: int) -> Image:
+    turned = cv2.transpose(pixels) if orientation >= 5 else pixels
+    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    return np.asarray(turned if flip is None else cv2.flip(turned, flip), np.uint8)
