@@ -1,0 +1,175 @@
+"""Random crops: one affine warp from the photo to the crop, then one colour transform."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpipe.east.cutting import cut_boxes
+from tfpipe.east.maps import MIN_TEXT_PX
+from tfpipe.east.sizing import Sizing
+from tfpipe.east.types import SIZE_MULTIPLE, Flags, Image, Quads
+from tfpipe.errors import InputError
+
+Region = tuple[slice, slice]
+"""Rows and columns of a photo."""
+
+MAX_CROP_PX = 4096
+_LUMA = np.array([0.299, 0.587, 0.114])
+_PADDING = (124, 116, 104)
+_BACKGROUND_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    sizes: tuple[int, ...] = (512,)
+    """Sides of the square crop. Each batch takes one of them."""
+    scales: tuple[float, ...] = (0.7, 1.8)
+    """The photo is scaled by a factor between these; with more than two, each gap is as likely as the others."""
+    max_stretch: float = 1.2
+    max_degrees: float = 10.0
+    background_ratio: float = 0.15
+    """The share of crops placed away from legible text. The rest are near one legible box."""
+    min_crop_side_ratio: float = 0.1
+    """A crop spans at least this share of the photo's shorter side."""
+    min_text_px: float = MIN_TEXT_PX
+    colour: float = 1.0
+    """The strength of changes to brightness, contrast, saturation and tint; 0 for none."""
+
+    def __post_init__(self) -> None:
+        if not self.sizes or any(size % SIZE_MULTIPLE or not 0 < size <= MAX_CROP_PX for size in self.sizes):
+            raise InputError(f"crop sizes are {self.sizes}; each must be a multiple of 32 from 32 to {MAX_CROP_PX}.")
+        if not self.scales or not all(0.01 <= scale <= 100 for scale in self.scales):
+            raise InputError(f"scales are {self.scales}; each must be from 0.01 to 100.")
+        ranges = {
+            "max_stretch": (1, 4),
+            "max_degrees": (0, 180),
+            "background_ratio": (0, 1),
+            "min_crop_side_ratio": (0, 1),
+            "min_text_px": (1, MAX_CROP_PX),
+            "colour": (0, 2),
+        }
+        for name, (low, high) in ranges.items():
+            if not low <= getattr(self, name) <= high:
+                raise InputError(f"{name} is {getattr(self, name)}; it must be from {low} to {high}.")
+
+
+class Photo(NamedTuple):
+    """Pixels come through `read(region)`, so that a decoder can skip what a crop does not need."""
+
+    read: Callable[[Region], Image]
+    height: int
+    width: int
+    quads: Quads
+    ignore: Flags
+
+    @classmethod
+    def of(cls, image: Image, quads: Quads, ignore: Flags) -> "Photo":
+        return cls(image.__getitem__, image.shape[0], image.shape[1], quads, ignore)
+
+
+class Crop(NamedTuple):
+    image: Image
+    quads: Quads
+    ignore: Flags
+    """Set too for boxes that the crop's edge cuts badly or that became too small."""
+    kept: NDArray[np.int64]
+    """For each box, its number in the photo."""
+
+
+def random_crop(
+    photo: Photo,
+    size: int,
+    rng: np.random.Generator,
+    augmentation: Augmentation,
+    sizing: Sizing,
+    out: Image | None = None,
+) -> Crop:
+    """A `size` x `size` crop and its boxes. The pixels go into `out` where it is given."""
+    matrix = _random_view(photo, size, rng, augmentation, sizing)
+    image = np.empty((size, size, 3), np.uint8) if out is None else out
+    _warp(photo, matrix, image)
+    if augmentation.colour:
+        cv2.transform(image, _random_colours(rng, augmentation.colour), dst=image)
+    return Crop(image, *cut_boxes(photo.quads, photo.ignore, matrix, size, augmentation.min_text_px))
+
+
+def _random_view(
+    photo: Photo, size: int, rng: np.random.Generator, augmentation: Augmentation, sizing: Sizing
+) -> NDArray[np.float64]:
+    """[2, 3], from the photo's pixels to the crop's."""
+    scale_draw, stretch_draw, turn_draw, kind_draw, box_draw, along, across, x_draw, y_draw = rng.random(9).tolist()
+    scale = _between(sorted(augmentation.scales), scale_draw) * sizing.scale_for(photo.height, photo.width)
+    if augmentation.min_crop_side_ratio:
+        scale = min(scale, size / (augmentation.min_crop_side_ratio * min(photo.height, photo.width)))
+    stretch = augmentation.max_stretch ** (stretch_draw - 0.5)
+    scale_x, scale_y = scale * stretch, scale / stretch
+    reach_x, reach_y = size / 2 / scale_x, size / 2 / scale_y
+
+    legible = photo.quads[~photo.ignore]
+    if len(legible) and kind_draw >= augmentation.background_ratio:
+        # Any point of the box, so that the ends of a line longer than the crop are seen too.
+        corners = legible[int(box_draw * len(legible))]
+        shares = [(1 - along) * (1 - across), along * (1 - across), along * across, (1 - along) * across]
+        x, y = np.dot(shares, corners).tolist()
+        x, y = x + (x_draw - 0.5) * 1.2 * reach_x, y + (y_draw - 0.5) * 1.2 * reach_y
+    else:
+        places = rng.random((_BACKGROUND_TRIES, 2)) * (photo.width, photo.height)
+        offsets = np.abs(places[:, None] - legible.mean(axis=1))
+        x, y = places[(offsets < (reach_x, reach_y)).all(axis=2).sum(axis=1).argmin()].tolist()
+    x, y = _keep_inside(x, reach_x, photo.width), _keep_inside(y, reach_y, photo.height)
+
+    angle = math.radians(augmentation.max_degrees) * (2 * turn_draw - 1)
+    cos, sin = math.cos(angle), math.sin(angle)
+    rows = ((cos * scale_x, sin * scale_y), (-sin * scale_x, cos * scale_y))
+    return np.array([(a, b, size / 2 - a * x - b * y) for a, b in rows])
+
+
+def _between(scales: list[float], draw: float) -> float:
+    gap, share = divmod(draw * (len(scales) - 1), 1)
+    low, high = scales[int(gap)], scales[min(int(gap) + 1, len(scales) - 1)]
+    return low * (high / low) ** share
+
+
+def _keep_inside(centre: float, reach: float, extent: int) -> float:
+    """Keeps the crop within the photo or, where the photo is the smaller, the photo within the crop."""
+    low, high = sorted((reach, extent - reach))
+    return min(max(centre, low), high)
+
+
+def _warp(photo: Photo, matrix: NDArray[np.float64], out: Image) -> None:
+    size = len(out)
+    (a, b, x), (c, d, y) = cv2.invertAffineTransform(matrix).tolist()
+    left, right = _span(x, a * size, b * size, photo.width)
+    top, bottom = _span(y, c * size, d * size, photo.height)
+    pixels = photo.read((slice(top, bottom), slice(left, right)))
+    # Bilinear sampling skips pixels below half size, and thin strokes would flicker.
+    reduction = min(round(math.sqrt(abs(a * d - b * c)) - 0.25), *pixels.shape[:2])
+    if reduction > 1:
+        pixels = cv2.resize(pixels, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA)
+    # Quads count from a pixel's corner, OpenCV from its centre.
+    x, y = x + (a + b) / 2 - left, y + (c + d) / 2 - top
+    to_pixels = np.array([(a, b, x), (c, d, y)]) / max(reduction, 1) - (0, 0, 0.5)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    cv2.warpAffine(pixels, to_pixels, (size, size), out, flags, cv2.BORDER_CONSTANT, _PADDING)
+
+
+def _span(origin: float, first_edge: float, second_edge: float, extent: int) -> tuple[int, int]:
+    """The photo's pixels, along one axis, that a parallelogram needs."""
+    low = origin + min(first_edge, 0) + min(second_edge, 0)
+    high = origin + max(first_edge, 0) + max(second_edge, 0)
+    start = min(max(math.floor(low) - 1, 0), extent - 1)
+    return start, max(min(math.ceil(high) + 1, extent), start + 1)
+
+
+def _random_colours(rng: np.random.Generator, strength: float) -> NDArray[np.float64]:
+    """[3, 4], from (r, g, b, 1) to (r, g, b)."""
+    draws = (rng.random(6) * 2 - 1) * strength
+    brightness, contrast, saturation = 24 * draws[0], 1.35 ** draws[1], 1 + 0.5 * draws[2]
+    matrix = np.full((3, 4), 110 * (1 - contrast) + brightness)
+    matrix[:, :3] = (saturation * np.eye(3) + (1 - saturation) * _LUMA) * (contrast * 1.1 ** draws[3:, None])
+    return matrix

@@ -1,0 +1,1 @@
+"""Text detection with EAST."""

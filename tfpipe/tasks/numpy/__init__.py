@@ -1,0 +1,1 @@
+"""Rows of numbers with a class each: the smallest task that goes through the whole chain."""
