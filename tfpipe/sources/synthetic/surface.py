@@ -1,0 +1,133 @@
+"""A flat thing to write on, which remembers where each word went."""
+
+import math
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tfpipe.east.compiled import compiled
+from tfpipe.east.types import FloatArray, Image
+from tfpipe.sources.synthetic import colours
+from tfpipe.sources.synthetic.colours import Colour, Tones
+from tfpipe.sources.synthetic.lettering import Face
+
+Box = tuple[int, int, int, int]
+"""Left, top, right, bottom."""
+
+LEFT, CENTRE, RIGHT = 0.0, 0.5, 1.0
+
+
+@dataclass(frozen=True)
+class Ink:
+    """How letters are painted. Lengths are shares of the cap height."""
+
+    colour: Colour
+    lower_colour: Colour | None = None
+    outline: tuple[Colour, float] | None = None
+    shadow: tuple[Colour, float, float] | None = None
+    """Its colour, how far it falls, and how soft it is. A soft one that does not fall is a glow."""
+    dots_per_cap: int = 0
+    """As a matrix printer or a display of lamps breaks letters up."""
+
+
+class Line(NamedTuple):
+    words: list[str]
+    boxes: FloatArray
+
+
+@dataclass
+class Surface:
+    pixels: Image
+    """RGB, or premultiplied RGBA for something that is laid over a picture."""
+    lines: list[Line] = field(default_factory=list)
+    to_scene: NDArray[np.float64] = field(default_factory=lambda: np.eye(3))
+    """The perspective transform that took it into the scene."""
+
+    def write(self, text: str, face: Face, ink: Ink, span: tuple[float, float], baseline: float, align: float) -> float:
+        """Writes as many words as fit between the two x of `span`. Returns the width that they took."""
+        text = face.fitting(text, span[1] - span[0])
+        if not text:
+            return 0
+        margin = math.ceil(0.3 * face.cap_px) if ink.outline or ink.shadow else 0
+        mask, boxes, origin = face.render(text, margin)
+        width = face.width(text)
+        x, y = round(span[0] + align * (span[1] - span[0] - width)) - origin[0], round(baseline) - origin[1]
+        if ink.dots_per_cap and (pitch := round(face.cap_px / ink.dots_per_cap)) >= 3:
+            mask[::pitch] //= 4
+            mask[:, ::pitch] //= 2
+        if ink.shadow:
+            colour, fall, softness = ink.shadow
+            offset, spread = math.ceil(fall * face.cap_px), 2 * round(softness * face.cap_px) + 1
+            self.paint(cv2.blur(mask, (spread, spread)), x + offset, y + offset, colour)
+        if ink.outline:
+            colour, thickness = ink.outline
+            reach = math.ceil(thickness * face.cap_px)
+            self.paint(cv2.dilate(mask, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)), x, y, colour)
+            boxes += (-reach, -reach, reach, reach)
+        _blend(self.pixels, mask, x, y, ink.colour, ink.lower_colour or ink.colour)
+        self.lines.append(Line(text.split(), boxes + np.array((x, y, x, y), np.float32)))
+        return width
+
+    def paint(self, mask: np.ndarray, x: int, y: int, colour: Colour) -> None:
+        _blend(self.pixels, mask, x, y, colour, colour)
+
+    def region(self, box: Box) -> Image:
+        return self.pixels[max(box[1], 0) : max(box[3], 0), max(box[0], 0) : max(box[2], 0)]
+
+    def fill(self, box: Box, colour: Colour, radius: int = 0) -> None:
+        left, top, right, bottom = box[0], box[1], box[2] - 1, box[3] - 1
+        radius = max(min(radius, (right - left) // 2, (bottom - top) // 2), 0)
+        cv2.rectangle(self.pixels, (left + radius, top), (right - radius, bottom), colour, cv2.FILLED)
+        if radius:
+            cv2.rectangle(self.pixels, (left, top + radius), (right, bottom - radius), colour, cv2.FILLED)
+            for x in (left + radius, right - radius):
+                for y in (top + radius, bottom - radius):
+                    cv2.circle(self.pixels, (x, y), radius, colour, cv2.FILLED, cv2.LINE_AA)
+
+
+def display_ink(rng: Random, tones: Tones, cap_px: float) -> Ink:
+    """An ink that can be read on `tones`. Where no colour alone can be, it has an outline."""
+    colour = colours.contrasting(rng, tones)
+    opposite = colours.contrasting(rng, colours.tones_of(colour))
+    outline = opposite, rng.uniform(0.03, 0.08)
+    if colours.contrast(colour, tones) < colours.MIN_CONTRAST:
+        return Ink(colour, outline=outline)
+    draw = rng.random() if cap_px >= 16 else 1
+    if draw < 0.08 and colours.contrast(opposite, tones) > 30:
+        return Ink(colour, outline=outline)
+    if 0.08 < draw < 0.12 and cap_px >= 28:
+        return Ink(opposite, outline=(colour, outline[1]))
+    if draw < 0.26 and colours.luma(colour) > 110:
+        return Ink(colour, shadow=(colours.grey(rng.uniform(0, 40)), rng.uniform(0.03, 0.1), rng.uniform(0, 0.08)))
+    if draw < 0.32 and colours.luma(colour) > tones[1] + 120:
+        return Ink(colour, shadow=(colours.shifted(rng, colour, 60), 0, rng.uniform(0.1, 0.25)))
+    if draw < 0.4:
+        return Ink(colour, lower_colour=colours.shifted(rng, colour, 45))
+    return Ink(colour, dots_per_cap=rng.randint(7, 12) if draw < 0.43 else 0)
+
+
+def lay_over(scene: Image, layer: Image, x: int, y: int) -> None:
+    """Lays premultiplied RGBA pixels, which lie wholly inside the scene, over it."""
+    under = scene[y : y + layer.shape[0], x : x + layer.shape[1]]
+    clear = cv2.cvtColor(~layer[..., 3], cv2.COLOR_GRAY2RGB)
+    cv2.add(cv2.multiply(under, clear, scale=1 / 255), cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB), dst=under)
+
+
+@compiled
+def _blend(pixels: Image, mask: NDArray[np.uint8], left: int, top: int, upper: Colour, lower: Colour) -> None:
+    height, width = mask.shape
+    colour = np.empty(4, np.int32)
+    for row in range(max(-top, 0), min(height, pixels.shape[0] - top)):
+        for channel in range(4):
+            colour[channel] = upper[channel] + (lower[channel] - upper[channel]) * row // height
+        for column in range(max(-left, 0), min(width, pixels.shape[1] - left)):
+            coverage = np.int32(mask[row, column])
+            if coverage:
+                for channel in range(pixels.shape[2]):
+                    under = pixels[top + row, left + column, channel]
+                    blended = (colour[channel] * coverage + under * (255 - coverage) + 127) // 255
+                    pixels[top + row, left + column, channel] = blended
