@@ -1,0 +1,198 @@
+"""Score and geometry maps back to quads.
+
+Touching cells that describe much the same box form a group, and each group gives one quad. Each corner is averaged
+from the cells near it: a cell cannot see the far end of a long line, and a plain average cuts such lines short.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tfpipe.east.compiled import compiled
+from tfpipe.east.overlap import overlap, overlap_scratch, suppress
+from tfpipe.east.quads import direction, first_corner
+from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
+from tfpipe.errors import InputError
+
+_SAME_BOX_IOU = 0.5
+_MAX_IOU = 0.3
+_MAX_COVERED = 0.8
+_MAX_REACH_PX = 1e6
+
+
+@dataclass(frozen=True)
+class Decoding:
+    cell_threshold: float = 0.5
+    """Cells that score above this are text."""
+    box_threshold: float = 0.0
+    """Boxes that score under this are dropped. A box's score is the mean of its cells'."""
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.cell_threshold <= 1 and 0 <= self.box_threshold <= 1):
+            raise InputError(f"{self}: thresholds must be from 0 to 1.")
+
+
+class Cells(NamedTuple):
+    """The text cells of a map, row by row. They are all that decoding needs, so tiles of a map can be joined as these."""
+
+    places: NDArray[np.int64]
+    """[n, 2] as (row, column)."""
+    scores: FloatArray
+    geometry: FloatArray
+
+
+def decode_maps(
+    score: ArrayLike,
+    geometry: ArrayLike,
+    *,
+    cell_threshold: float = Decoding.cell_threshold,
+    box_threshold: float = Decoding.box_threshold,
+) -> Detections:
+    """[h, w] scores and [h, w, 5 or 8] geometry -> quads in the pixels of the image that the maps describe."""
+    decoding = Decoding(cell_threshold, box_threshold)
+    return decode_cells(text_cells(score, geometry, decoding.cell_threshold), decoding.box_threshold)
+
+
+def text_cells(score: ArrayLike, geometry: ArrayLike, threshold: float) -> Cells:
+    score, geometry = np.asarray(score), np.asarray(geometry)
+    size = geometry.shape[:2]
+    if (
+        geometry.ndim != 3
+        or geometry.shape[2] not in GEOMETRY_CHANNELS.values()
+        or score.shape not in (size, (*size, 1))
+    ):
+        raise InputError(
+            f"the score has shape {score.shape} and the geometry {geometry.shape}; they must be one image's "
+            "[h, w] and [h, w, 5] (RBOX) or [h, w, 8] (QUAD)."
+        )
+    rows, columns = np.divmod(np.flatnonzero(score > threshold), size[1])
+    chosen = np.ascontiguousarray(geometry[rows, columns], np.float32)
+    cells = Cells(np.stack([rows, columns], axis=1), score[rows, columns].astype(np.float32).ravel(), chosen)
+    if not np.abs(chosen).max(initial=0) < _MAX_REACH_PX:
+        sound = (np.abs(chosen) < _MAX_REACH_PX).all(axis=1)
+        return Cells(*(field[sound] for field in cells))
+    return cells
+
+
+def decode_cells(cells: Cells, box_threshold: float) -> Detections:
+    cell_quads = _cell_quads(cells.places, cells.geometry)
+    groups = _group(cells.places, cell_quads)
+    quads, scores, masses = _average(groups, cells.places, cells.scores, cell_quads)
+    confident = scores >= box_threshold
+    return without_repeats(Detections(quads[confident], scores[confident]), masses[confident])
+
+
+def without_repeats(detections: Detections, strengths: FloatArray) -> Detections:
+    keep = suppress(detections.quads, strengths, _MAX_IOU, _MAX_COVERED)
+    return Detections(detections.quads[keep], detections.scores[keep])
+
+
+@compiled
+def _cell_quads(places: NDArray[np.int64], geometry: FloatArray) -> Quads:
+    quads = np.empty((len(places), 4, 2), np.float32)
+    for cell in range(len(places)):
+        x, y = places[cell, 1] * STRIDE, places[cell, 0] * STRIDE
+        if geometry.shape[1] == 8:
+            for corner in range(4):
+                quads[cell, corner, 0] = x + geometry[cell, 2 * corner]
+                quads[cell, corner, 1] = y + geometry[cell, 2 * corner + 1]
+        else:
+            cos, sin = math.cos(geometry[cell, 4]), math.sin(geometry[cell, 4])
+            for corner in range(4):
+                along = geometry[cell, 1] if corner in (1, 2) else -geometry[cell, 3]
+                down = geometry[cell, 2] if corner >= 2 else -geometry[cell, 0]
+                quads[cell, corner, 0] = x + along * cos + down * sin
+                quads[cell, corner, 1] = y - along * sin + down * cos
+    return quads
+
+
+@compiled
+def _group(places: NDArray[np.int64], quads: Quads) -> NDArray[np.int64]:
+    """Each cell's group, numbered in the order of their first cells."""
+    parents = np.arange(len(places))
+    scratch = overlap_scratch()
+    above = 0
+    for cell in range(len(places)):
+        row, column = places[cell, 0], places[cell, 1]
+        if cell and places[cell - 1, 0] == row and places[cell - 1, 1] == column - 1:
+            _join(cell, cell - 1, quads, parents, scratch)
+        while (places[above, 0], places[above, 1]) < (row - 1, column - 1):
+            above += 1
+        other = above
+        while places[other, 0] == row - 1 and places[other, 1] <= column + 1:
+            _join(cell, other, quads, parents, scratch)
+            other += 1
+    groups, count = np.empty_like(parents), 0
+    for cell in range(len(places)):
+        root = _root(parents, cell)
+        groups[cell] = count if root == cell else groups[root]
+        count += root == cell
+    return groups
+
+
+@compiled
+def _join(cell: int, other: int, quads: Quads, parents: NDArray[np.int64], scratch: NDArray[np.float64]) -> None:
+    first, second = _root(parents, cell), _root(parents, other)
+    if first != second:
+        shared, own, others = overlap(quads[cell], quads[other], scratch)
+        if shared > _SAME_BOX_IOU * (own + others - shared):
+            parents[max(first, second)] = min(first, second)
+
+
+@compiled
+def _root(parents: NDArray[np.int64], cell: int) -> int:
+    while parents[cell] != cell:
+        parents[cell] = parents[parents[cell]]
+        cell = parents[cell]
+    return cell
+
+
+@compiled
+def _average(
+    groups: NDArray[np.int64], places: NDArray[np.int64], scores: FloatArray, cell_quads: Quads
+) -> tuple[Quads, FloatArray, FloatArray]:
+    """Each group's quad, mean score and total score."""
+    count = groups.max() + 1 if len(groups) else 0
+    leaders, sizes, masses = np.full(count, -1), np.zeros(count, np.float32), np.zeros(count, np.float32)
+    for cell, group in enumerate(groups):
+        if leaders[group] < 0 or scores[cell] > scores[leaders[group]]:
+            leaders[group] = cell
+        sizes[group] += 1
+        masses[group] += scores[cell]
+
+    # A group's frame is its best cell's box: unit vector along it, and its shorter side as the unit of nearness.
+    frames = np.empty((count, 3))
+    for group in range(count):
+        (x, y), (down_x, down_y) = direction(cell_quads[leaders[group]], 0), direction(cell_quads[leaders[group]], 1)
+        width = math.hypot(x, y) + 1e-9
+        frames[group] = x / width, y / width, max(min(width, math.hypot(down_x, down_y)), STRIDE)
+
+    reaches, farthest = np.empty((len(groups), 4)), np.full((count, 4), -math.inf)
+    for cell, group in enumerate(groups):
+        x, y, unit = frames[group, 0], frames[group, 1], frames[group, 2] / STRIDE
+        along, down = (
+            (places[cell, 1] * x + places[cell, 0] * y) / unit,
+            (places[cell, 0] * x - places[cell, 1] * y) / unit,
+        )
+        for corner, reach in enumerate((-along - down, along - down, along + down, down - along)):
+            reaches[cell, corner] = reach
+            farthest[group, corner] = max(farthest[group, corner], reach)
+
+    sums, weights = np.zeros((count, 4, 2)), np.zeros((count, 4, 1))
+    for cell, group in enumerate(groups):
+        # Near 45 degrees, cells of one box may start its corners a quarter turn apart.
+        start = first_corner(cell_quads[cell], frames[group, 0], frames[group, 1])
+        for corner in range(4):
+            weight = scores[cell] / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
+            weights[group, corner, 0] += weight
+            for axis in range(2):
+                sums[group, corner, axis] += weight * cell_quads[cell, (start + corner) % 4, axis]
+    quads = np.empty((count, 4, 2), np.float32)
+    for group in range(count):
+        for corner in range(4):
+            for axis in range(2):
+                quads[group, corner, axis] = sums[group, corner, axis] / weights[group, corner, 0]
+    return quads, masses / sizes, masses

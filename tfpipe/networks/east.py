@@ -1,0 +1,80 @@
+"""The EAST network (Zhou et al., 2017): a ResNet, the branch that merges its stages, and the heads."""
+
+import math
+from typing import Any
+
+from tfpipe.east.types import Geometry
+from tfpipe.frameworks import keras
+from tfpipe.networks.blocks import Tensor, activate, convolve, normalise
+from tfpipe.networks.losses import east_loss
+from tfpipe.networks.resnet import resnet
+
+_MERGE_WIDTHS = (128, 64, 32)
+_TYPICAL_DISTANCE_PX = 16.0
+_TEXT_SHARE = 0.02
+
+
+@keras.saving.register_keras_serializable("tfpipe")
+class East(keras.Model):
+    """uint8 [batch, height, width, 3], sides multiples of 32 -> `score` and `geometry` maps at stride 4.
+
+    The loss needs both outputs and the mask at once, which `compile(loss=...)` cannot express.
+    """
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
+        losses = east_loss(y, y_pred)
+        return keras.ops.mean(losses if sample_weight is None else losses * keras.ops.cast(sample_weight, "float32"))
+
+
+def build_east(backbone: str = "resnet18", geometry: Geometry = "RBOX") -> East:
+    images = keras.Input((None, None, 3), dtype="uint8", name="images")
+    *finer_stages, features = resnet(images, backbone)
+    for number, (width, finer) in enumerate(zip(_MERGE_WIDTHS, reversed(finer_stages), strict=True), 1):
+        features = _merge(features, finer, width, f"merge{number}")
+    features = _refine(features, _MERGE_WIDTHS[-1], "merged")
+    score = _head(features, 1, "score_head", "sigmoid", bias=math.log(_TEXT_SHARE))
+    boxes = _rotated_boxes(features) if geometry == "RBOX" else _corner_offsets(features)
+    return East(images, {"score": score, "geometry": boxes}, name=f"east_{backbone}")
+
+
+def _merge(coarse: Tensor, finer: Tensor, width: int, name: str) -> Tensor:
+    # The paper enlarges, concatenates, then convolves 1x1. This is the same function, with a quarter of the work on
+    # the coarse side and no wide tensor in between.
+    coarse = convolve(coarse, width, 1, f"{name}_coarse")
+    coarse = keras.layers.UpSampling2D(2, interpolation="bilinear", name=f"{name}_enlarge")(coarse)
+    features = keras.layers.Add(name=f"{name}_add")([coarse, convolve(finer, width, 1, f"{name}_finer")])
+    return _refine(activate(normalise(features, f"{name}_add_bn"), f"{name}_add_relu"), width, name)
+
+
+def _refine(features: Tensor, width: int, name: str) -> Tensor:
+    return activate(normalise(convolve(features, width, 3, f"{name}_conv"), f"{name}_bn"), f"{name}_relu")
+
+
+def _rotated_boxes(features: Tensor) -> Tensor:
+    # An exponential has no longest box, and errs in proportion to the distance.
+    distances = _head(features, 4, "distance_head", "exponential", bias=math.log(_TYPICAL_DISTANCE_PX))
+    angle = _scaled(_head(features, 1, "angle_head", "tanh"), math.pi / 4, "angle")
+    return keras.layers.Concatenate(dtype="float32", name="geometry_head")([distances, angle])
+
+
+def _corner_offsets(features: Tensor) -> Tensor:
+    return _scaled(_head(features, 8, "offset_head", "linear"), 2 * _TYPICAL_DISTANCE_PX, "offsets")
+
+
+def _head(features: Tensor, channels: int, name: str, activation: str, bias: float = 0.0) -> Tensor:
+    """Always float32: half precision cannot hold a long line's length to a pixel."""
+    return keras.layers.Conv2D(
+        channels,
+        1,
+        activation=activation,
+        kernel_initializer=keras.initializers.RandomNormal(stddev=0.01),
+        bias_initializer=keras.initializers.Constant(bias),
+        dtype="float32",
+        name=name,
+    )(features)
+
+
+def _scaled(features: Tensor, factor: float, name: str) -> Tensor:
+    return keras.layers.Rescaling(factor, dtype="float32", name=name)(features)
