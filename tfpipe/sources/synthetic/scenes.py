@@ -62,7 +62,7 @@ class Scenes:
         return Sample(f"scene_{number}_{kind}.jpg", encoded, *self._labels(picture))
 
     def _labels(self, picture: Picture) -> tuple[Quads, Flags, tuple[str, ...]]:
-        """Text that the frame cuts, or that is too small for its blur, is flagged; text outside the frame is left out."""
+        """Text that the frame cuts, or that is too small for its blur, is flagged. Text outside it is left out."""
         parts: list[np.ndarray] = [np.empty((0, 4, 2), np.float32)]
         texts: list[str] = []
         for surface in picture.surfaces:

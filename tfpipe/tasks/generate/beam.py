@@ -1,0 +1,60 @@
+"""Shards written by Apache Beam. Its workers must see the sources and the output folder at the same paths."""
+
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfpipe.errors import InputError
+from tfpipe.files import atomic_path
+from tfpipe.tasks.generate.makers import Maker
+from tfpipe.tasks.generate.work import ShardJob, Written, write_job
+
+try:
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+except ImportError as error:
+    raise InputError(f"--runner needs Apache Beam ({error}); install it with: pip install 'tfpipe[beam]'") from None
+
+
+def run_on_beam(jobs: list[ShardJob], maker: Maker, arguments: Sequence[str]) -> list[Written]:
+    """`arguments` are Beam's options as typed on a command line."""
+    # Jobs and results travel as files beside the shards: a pipeline's graph has a size limit, and returns no values.
+    notes = [job.folder / f"{job.number}.job" for job in jobs]
+    for note, job in zip(notes, jobs, strict=True):
+        note.write_bytes(pickle.dumps(job))
+    with _pipeline(arguments) as pipeline:
+        _ = pipeline | beam.Create(list(map(str, notes))) | "Write shards" >> beam.Map(write_noted_job, maker)
+    results = [_read(note.with_suffix(".done")) for note in notes]
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+    return results
+
+
+def write_noted_job(note: str, maker: Maker) -> None:
+    """Safe to run again, or twice at once: each file appears only when whole, and always with the same bytes."""
+    result: Written | InputError
+    try:
+        result = write_job(_read(Path(note)), maker)
+    except InputError as error:
+        result = error  # No retry would mend it.
+    with atomic_path(Path(note).with_suffix(".done")) as staged:
+        staged.write_bytes(pickle.dumps(result))
+
+
+def _pipeline(arguments: Sequence[str]) -> Any:
+    options = PipelineOptions(list(arguments))
+    standard = options.view_as(StandardOptions)
+    # Beam's default local runner would download a program; this is the one that it then falls back on.
+    if (standard.runner or "direct").lower().removesuffix("runner") in ("direct", "switchingdirect"):
+        standard.runner = "FnApiRunner"
+    standard.no_wait_until_finish = False
+    try:
+        return beam.Pipeline(options=options)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Beam refused its options: {error}") from None
+
+
+def _read(note: Path) -> Any:
+    return pickle.loads(note.read_bytes())

@@ -1,0 +1,161 @@
+"""Images, scene numbers and row numbers turned into records. Each record depends on its own item alone."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import cv2
+import numpy as np
+
+from tfpipe.east.augment import Augmentation, Photo, random_crop
+from tfpipe.east.sizing import Sizing
+from tfpipe.east.types import Geometry
+from tfpipe.errors import InputError
+from tfpipe.sources.counts import BoxCounts, count_boxes
+from tfpipe.sources.images import image_size, read_image, storable_bytes
+from tfpipe.sources.sample import Sample
+from tfpipe.sources.synthetic import Scenes
+from tfpipe.tasks.east import schema
+from tfpipe.tasks.numpy import rows
+
+Record = dict[str, Any]
+
+_CROP_JPEG_QUALITY = 95
+
+
+class Part(NamedTuple):
+    """Some of a split's items: samples, or the numbers of scenes or rows."""
+
+    items: Sequence[Any]
+    crops: int
+
+    @property
+    def records(self) -> int:
+        return len(self.items) * max(self.crops, 1)
+
+    def cut(self, count: int) -> list["Part"]:
+        """Into `count` parts, as equal as can be."""
+        edges = [len(self.items) * place // count for place in range(count + 1)]
+        return [Part(self.items[edges[place] : edges[place + 1]], self.crops) for place in range(count)]
+
+
+@dataclass
+class Tally:
+    """What is learned about items while they are made."""
+
+    boxes: BoxCounts = field(default_factory=BoxCounts)
+    damaged: list[str] = field(default_factory=list)
+    digest: int = 0
+    """The sum of `sample_digest` over labelled images; a sum does not depend on how the work was cut."""
+
+    def add(self, other: "Tally") -> None:
+        self.boxes += other.boxes
+        self.damaged += other.damaged
+        self.digest += other.digest
+
+
+class Made(NamedTuple):
+    records: list[Record]
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    seed: int
+
+    features: ClassVar = rows.FEATURES
+    records_per_file: ClassVar = rows.ROWS_PER_FILE
+    records_per_task: ClassVar = 2000
+    # Sending a row to another process costs more than making it.
+    python_seconds_per_record: ClassVar = 0.0
+
+    def __call__(self, part: Part) -> Made:
+        """Rows come in blocks with a seed each, so that a row is the same whichever part holds it."""
+        size, records = 500, list[Record]()
+        for block in range(part.items[0] // size, part.items[-1] // size + 1):
+            columns = rows.make_rows(size, np.random.default_rng([self.seed, 1 + block]))
+            wanted = slice(max(part.items[0] - block * size, 0), part.items[-1] + 1 - block * size)
+            values = zip(*(column[wanted] for column in columns.values()), strict=True)
+            records += (dict(zip(columns, row, strict=True)) for row in values)
+        return Made(records, Tally())
+
+
+@dataclass(frozen=True)
+class EastMaker:
+    seed: int
+    geometry: Geometry
+    augmentation: Augmentation
+    scenes: Scenes | None
+
+    features: ClassVar = schema.FEATURES
+    records_per_file: ClassVar = 500
+    records_per_task: ClassVar = 8
+
+    @property
+    def python_seconds_per_record(self) -> float:
+        """Roughly how long a record holds the GIL."""
+        return 0.003 if self.scenes else 0.0005
+
+    def __call__(self, part: Part) -> Made:
+        made = Made([], Tally())
+        for item in part.items:
+            sample = self.scenes[item] if self.scenes else item
+            if not self.scenes:
+                made.tally.digest += sample_digest(sample)
+            try:
+                encoded = storable_bytes(sample.image)
+                size = image_size(encoded)
+            except InputError as error:
+                made.tally.damaged.append(str(error))
+                continue
+            made.tally.boxes += count_boxes(sample.quads, sample.ignore, size, self.augmentation.min_text_px)
+            if part.crops:
+                made.records.extend(self._crops(sample, encoded, part.crops))
+            else:
+                made.records.append(self._record(sample, encoded, size))
+        return made
+
+    def _crops(self, sample: Sample, encoded: bytes, count: int) -> Iterator[Record]:
+        photo = Photo.of(read_image(encoded), sample.quads, sample.ignore)
+        rng = np.random.default_rng([self.seed, *os.fsencode(sample.name)])
+        for number in range(count):
+            size = int(rng.choice(self.augmentation.sizes))
+            crop = random_crop(photo, size, rng, self.augmentation, Sizing())
+            pixels = cv2.cvtColor(crop.image, cv2.COLOR_RGB2BGR)
+            jpeg = cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, _CROP_JPEG_QUALITY))[1].tobytes()
+            texts = tuple(sample.texts[box] for box in crop.kept)
+            name = f"{sample.name}.crop_{number}.jpg"
+            yield self._record(Sample(name, jpeg, crop.quads, crop.ignore, texts), jpeg, (size, size))
+
+    def _record(self, sample: Sample, encoded: bytes, size: tuple[int, int]) -> Record:
+        return schema.make_record(
+            name=sample.name,
+            encoded=encoded,
+            size=size,
+            quads=sample.quads,
+            ignore=sample.ignore,
+            texts=sample.texts,
+            geometry=self.geometry,
+            min_text_px=self.augmentation.min_text_px,
+        )
+
+
+Maker = RowMaker | EastMaker
+
+
+def sample_digest(sample: Sample) -> int:
+    labels = repr((sample.name, sample.texts)).encode() + sample.quads.tobytes() + sample.ignore.tobytes()
+    return content_digest(sample.image, labels)
+
+
+def content_digest(file: Path | bytes, prefix: bytes = b"") -> int:
+    try:
+        content = file if isinstance(file, bytes) else file.read_bytes()
+    except OSError:
+        content = b""  # Reported when it is read as an image.
+    digest = hashlib.sha256(prefix)
+    digest.update(content)
+    return int.from_bytes(digest.digest()[:16])

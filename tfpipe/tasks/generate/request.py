@@ -1,0 +1,97 @@
+"""What data set to make."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from typing import Any, Literal
+
+from tfpipe.east.augment import Augmentation
+from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.sources.synthetic.scenes import Level, Scenes
+
+_RANGES = {"count": (1, 10**10), "files": (1, 99_999), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
+_SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
+_PATHS = ("source", "images", "fonts", "backgrounds")
+_FOR_LABELS = ("source", "images", "format", "skip_bad")
+_FOR_SCENES = ("scene_size", "level", "fonts", "backgrounds")
+_FOR_IMAGES = ("geometry", "crops", "augmentation")
+
+
+@dataclass(frozen=True)
+class DataRequest:
+    source: PathLike | None = None
+    """Labelled images. Without them the data is synthetic."""
+    dataset: Literal["east", "numpy"] = "east"
+    split: Mapping[str, float] | None = None
+    """Each split's share of the images or rows."""
+    count: int | None = None
+    """Scenes or rows in all; of a source, how many of its first images to take."""
+    seed: int | None = None
+    """Of scenes, rows and crops. Where it is given, a source's images also go to the splits at random."""
+    files: int | None = None
+    """Shards in each split."""
+
+    geometry: Geometry = "RBOX"
+    crops: int = 0
+    """Augmented crops to store of each training image, instead of the image."""
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    images: PathLike | None = None
+    format: str | None = None
+    skip_bad: bool = False
+
+    scene_size: int = Scenes.size
+    level: Level = Scenes.level
+    fonts: PathLike | None = None
+    backgrounds: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.dataset not in ("east", "numpy"):
+            raise InputError(f"dataset is {self.dataset!r}; use 'east' or 'numpy'.")
+        if self.geometry not in GEOMETRY_CHANNELS:
+            raise InputError(f"geometry is {self.geometry!r}; use 'RBOX' or 'QUAD'.")
+        for name, (low, high) in _RANGES.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise InputError(f"{name} is {value}; it must be from {low} to {high:,}.")
+        if self.split is not None:
+            _check_split(self.split)
+        if self.dataset == "numpy":
+            self._refuse(_FOR_LABELS + _FOR_SCENES + _FOR_IMAGES, "the numpy data set")
+        elif self.source is None:
+            self._refuse(_FOR_LABELS, "synthetic scenes, which are what is made without a source")
+        else:
+            self._refuse(_FOR_SCENES, "labelled images")
+        if not self.crops and self.augmentation != Augmentation(min_text_px=self.augmentation.min_text_px):
+            raise InputError("the augmentation settings shape stored crops; add --crops N, or leave them out.")
+
+    def settings(self) -> dict[str, Any]:
+        """As JSON values, without the paths: it is the files' content that counts, wherever they lie."""
+        settings = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in _PATHS}
+        settings["split"] = self.split and [[name, share] for name, share in self.split.items()]
+        settings["augmentation"] = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in asdict(self.augmentation).items()
+        }
+        return settings
+
+    def _refuse(self, names: tuple[str, ...], what: str) -> None:
+        for setting in fields(self):
+            default = setting.default if setting.default_factory is MISSING else setting.default_factory()
+            if setting.name in names and getattr(self, setting.name) != default:
+                raise InputError(f"{setting.name} does not apply to {what}; leave it out.")
+
+
+def _check_split(split: Mapping[str, float]) -> None:
+    for name, share in split.items():
+        if not _SPLIT_NAME.fullmatch(name):
+            raise InputError(f"split {name!r}: a split's name is a folder's; use letters, digits, '-' and '_'.")
+        if not share > 0:
+            raise InputError(f"split {name}: its share is {share}; give one above 0, or leave the split out.")
+    if len({name.casefold() for name in split}) < len(split):
+        raise InputError(f"the splits {', '.join(split)} differ only in letter case; rename one.")
+    total = sum(split.values())
+    if not any(math.isclose(total, whole, rel_tol=0.011) for whole in (1, 100)):
+        raise InputError(f"the splits' shares add up to {total:g}; they must make 1 or 100, as in train=0.9,val=0.1.")

@@ -1,0 +1,63 @@
+"""Which items go to which split."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.sources.layout import splits_named
+from tfpipe.sources.sample import Sample
+
+_Item = TypeVar("_Item")
+_logger = logging.getLogger(__name__)
+
+
+def is_held_out(split: str) -> bool:
+    return splits_named([split]) in ({"val"}, {"test"})
+
+
+def consecutive(items: Sequence[_Item], shares: Mapping[str, float]) -> dict[str, Sequence[_Item]]:
+    """Runs of the items, in proportion to the shares, none of them empty."""
+    if len(items) < len(shares):
+        raise InputError(
+            f"{len(items)} cannot be divided among the splits {', '.join(shares)}; give more, or fewer splits."
+        )
+    ends = [round(len(items) * share / sum(shares.values())) for share in itertools.accumulate(shares.values())]
+    splits, start = {}, 0
+    for place, (name, end) in enumerate(zip(shares, ends, strict=True)):
+        end = min(max(end, start + 1), len(items) - (len(shares) - 1 - place))
+        splits[name], start = items[start:end], end
+    return splits
+
+
+def split_samples(
+    samples: Sequence[Sample], shares: Mapping[str, float] | None, seed: int | None
+) -> Mapping[str, Sequence[Sample]]:
+    """Without shares, the source's own splits, or else one split named ''."""
+    own = _own_splits(samples)
+    if shares is None:
+        return own or {"": samples}
+    if own:
+        _logger.warning(
+            "the source's own splits (%s) are mixed and divided again; omit --split to keep them", ", ".join(own)
+        )
+    if seed is None:
+        return consecutive(samples, shares)
+    drawn = consecutive(np.random.default_rng(seed).permutation(len(samples)).tolist(), shares)
+    return {name: [samples[number] for number in sorted(numbers)] for name, numbers in drawn.items()}
+
+
+def _own_splits(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+    """Empty unless the images lie in folders named for two or more splits, which must not be trained on as one."""
+    folders = [sample.name.rpartition("/")[0] for sample in samples]
+    named = {folder: splits_named(folder.split("/")) for folder in set(folders)}
+    split_of = {folder: min(splits) for folder, splits in named.items() if len(splits) == 1}
+    if len(set(split_of.values())) < 2:
+        return {}
+    splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
+    for sample, folder in zip(samples, folders, strict=True):
+        splits[split_of.get(folder, "train")].append(sample)
+    return {name: members for name, members in splits.items() if members}

@@ -1,0 +1,100 @@
+"""A request worked out: its splits, their shards, and how one shard is written."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfpipe.errors import InputError
+from tfpipe.records import Shard, write_shard
+from tfpipe.sources.images import find_images
+from tfpipe.sources.labels import read_labels
+from tfpipe.sources.synthetic import Scenes
+from tfpipe.sources.synthetic.fonts import find_fonts
+from tfpipe.tasks.generate.makers import EastMaker, Made, Maker, Part, Record, RowMaker, Tally, content_digest
+from tfpipe.tasks.generate.request import DataRequest
+from tfpipe.tasks.generate.splits import consecutive, is_held_out, split_samples
+from tfpipe.tasks.generate.workers import map_in_order
+
+_DEFAULT_SCENES = 1000
+_DEFAULT_SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
+
+
+class Work(NamedTuple):
+    maker: Maker
+    splits: dict[str, Part]
+    digest: int = 0
+    """Of the fonts and backgrounds that every scene may use."""
+
+
+class ShardJob(NamedTuple):
+    split: str
+    folder: Path
+    number: int
+    shards: int
+    part: Part
+
+    def tasks(self, maker: Maker) -> list[Part]:
+        return self.part.cut(min(math.ceil(self.part.records / maker.records_per_task), len(self.part.items)))
+
+
+class Written(NamedTuple):
+    split: str
+    shard: Shard
+    tally: Tally
+
+
+def work_out(request: DataRequest) -> Work:
+    """Reads and checks the labels, but decodes no image."""
+    seed = request.seed or 0
+    if request.dataset == "numpy":
+        shares = request.split or (_DEFAULT_SHARES if request.count else dict.fromkeys(_DEFAULT_SHARES, 1))
+        largest_split = (request.files or 1) * RowMaker.records_per_file
+        count = request.count or round(largest_split * sum(shares.values()) / max(shares.values()))
+        return Work(RowMaker(seed), _parts(request, consecutive(range(count), shares)))
+    if request.source is None:
+        scenes = _scenes(request, seed)
+        numbers = consecutive(range(request.count or _DEFAULT_SCENES), request.split or _DEFAULT_SHARES)
+        digest = sum(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))
+        return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
+    samples = read_labels(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
+    splits = split_samples(samples[: request.count], request.split, request.seed)
+    return Work(EastMaker(seed, request.geometry, request.augmentation, None), _parts(request, splits))
+
+
+def shard_jobs(work: Work, files: int | None, folders: Mapping[str, Path]) -> list[ShardJob]:
+    """The cuts depend on the request alone, never on the machine."""
+    jobs = []
+    for split, part in work.splits.items():
+        shards = min(files or math.ceil(part.records / work.maker.records_per_file), len(part.items))
+        jobs += [
+            ShardJob(split, folders[split], number, shards, piece) for number, piece in enumerate(part.cut(shards))
+        ]
+    return jobs
+
+
+def write_job(job: ShardJob, maker: Maker, made: Iterable[Made] | None = None) -> Written:
+    """Writes one shard; a second try is harmless. `made` is its tasks' results, where other cores have made them."""
+    tally = Tally()
+
+    def records() -> Iterator[list[Record]]:
+        for result in map(maker, job.tasks(maker)) if made is None else made:
+            tally.add(result.tally)
+            yield result.records
+
+    shard = write_shard(job.folder, job.number, job.shards, itertools.chain.from_iterable(records()), maker.features)
+    return Written(job.split, shard, tally)
+
+
+def _parts(request: DataRequest, splits: Mapping[str, Sequence[Any]]) -> dict[str, Part]:
+    # A score on augmented crops could not be compared with any other.
+    return {name: Part(items, 0 if is_held_out(name) else request.crops) for name, items in splits.items()}
+
+
+def _scenes(request: DataRequest, seed: int) -> Scenes:
+    fonts = find_fonts(Path(request.fonts)) if request.fonts else ()
+    backgrounds = tuple(find_images(request.backgrounds)) if request.backgrounds else ()
+    if request.backgrounds and not backgrounds:
+        raise InputError(f"{request.backgrounds}: holds no images; give a folder of photos without text.")
+    return Scenes(request.scene_size, request.level, seed, fonts, backgrounds)
