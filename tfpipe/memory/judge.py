@@ -1,0 +1,150 @@
+"""From a recording to a verdict. It reads nothing but the recording, so a saved one is judged as the live one was."""
+
+from tfpipe.memory.growth import COUNTS, MIB, Growth, measure_growth
+from tfpipe.memory.notes import describe_blind_spots, describe_look_alikes
+from tfpipe.memory.readings import Reading
+from tfpipe.memory.recording import Census, Recording
+from tfpipe.memory.report import EpochRow, Kind, Rate, Report, TypeGrowth, Verdict
+
+# Python objects or tensors are the leak if they explain this much of it.
+_EXPLAINED = 0.3
+_FEWEST_TENSORS = 4
+# A type that grew by less than both of these is noise.
+_FEWEST_OBJECTS, _FEWEST_BYTES = 8, 1 << 16
+_TYPES_SHOWN = 3
+
+
+def judge(recording: Recording) -> Report:
+    readings, findings = judged_readings(recording), recording.findings
+    verdict, growth = decide(readings, findings.hit_memory_cap)
+    if verdict == "leak" and findings.filling and not findings.hit_memory_cap:
+        verdict = "inconclusive"
+    leak = growth if verdict == "leak" else None
+    kind = _kind(leak, recording.censuses) if leak else None
+    has_steps = bool(readings) and readings[0].step is not None
+    a_second = _pace(growth) if growth else 0
+    return Report(
+        name=recording.run.name,
+        verdict=verdict,
+        kind=kind,
+        stage=findings.stage if leak else None,
+        steps=(readings[-1].step or 0) - (readings[0].step or 0) if has_steps else None,
+        seconds=readings[-1].seconds if readings else 0,
+        peak_rss_mib=round(max((reading.rss for reading in readings), default=0) / MIB, 1),
+        mib_per_1000_steps=_rate(growth, 1000) if growth and has_steps else None,
+        mib_per_hour=_rate(growth, 3600 * a_second) if growth else None,
+        handles_per_hour=round(leak.trends[kind].slope * 3600 * a_second) if leak and kind in COUNTS else None,
+        seconds_to_limit=_seconds_to_limit(leak, kind, recording) if leak else None,
+        types=_growing_types(recording.censuses) if leak and kind != "native" else (),
+        line=findings.line if leak else None,
+        chain=findings.chain if leak else None,
+        notes=(*describe_look_alikes(readings, verdict, growth, findings), *describe_blind_spots(readings, verdict)),
+        epochs=_epoch_rows(recording),
+    )
+
+
+def judged_readings(recording: Recording) -> list[Reading]:
+    readings = recording.readings
+    if readings and readings[0].step is None:
+        # Seen from outside, a process that is ending gives its memory back, which says nothing about its run.
+        ending = [reading for reading in readings if reading.seconds >= 0.9 * readings[-1].seconds]
+        return readings[: readings.index(max(reversed(ending), key=lambda reading: reading.held)) + 1]
+    return readings
+
+
+def decide(readings: list[Reading], hit_memory_cap: bool = False) -> tuple[Verdict, Growth | None]:
+    half = measure_growth(readings)
+    if half is None:
+        return "inconclusive", None
+    if half.leaking:
+        return "leak", half
+    if half.is_flat:
+        return "steady", half
+    # Something began or ended in the later half.
+    quarter = measure_growth(readings, share=0.25)
+    if quarter and quarter.is_flat and not any(map(quarter.has_grown, quarter.trends)):
+        return "steady", quarter
+    if hit_memory_cap and (end := measure_growth(readings, share=0)) and end.leaking:
+        return "leak", quarter if quarter and quarter.leaking else end
+    return "inconclusive", half
+
+
+def _kind(leak: Growth, censuses: list[Census]) -> Kind | None:
+    leaking = leak.leaking
+    # A leaked thread or file brings a little memory with it; leaked memory brings neither.
+    if "threads" in leaking:
+        return "threads"
+    if "files" in leaking:
+        return "files"
+    if "gpu" in leaking:
+        return "tensors"
+    if leak.readings[-1].step is None:
+        return None
+    enough = _EXPLAINED * leak.leading.slope
+    if len(censuses) >= 2 and (steps := censuses[-1].step - censuses[-2].step):
+        before, after = censuses[-2:]
+        python = after.python_bytes - before.python_bytes
+        # A tensor's handle and buffer cost several times what a scalar's data does.
+        tensor_count = after.tensors - before.tensors
+        tensors = 3 * (after.tensor_bytes - before.tensor_bytes) if tensor_count >= _FEWEST_TENSORS else 0
+        if max(python, tensors) >= enough * steps:
+            return "tensors" if tensors > python else "python"
+    if "python_blocks" in leaking and leak.trends["python_blocks"].slope >= enough:
+        return "python"
+    return "native" if len(censuses) >= 2 else None
+
+
+def _pace(growth: Growth) -> float:
+    """Units of x a second."""
+    return growth.leading.span / max(growth.readings[-1].seconds - growth.readings[0].seconds, 1e-3)
+
+
+def _rate(growth: Growth, units: float) -> Rate:
+    slope, margin = growth.leading.slope, growth.leading.margin
+    return Rate(*(float(f"{each * units / MIB:.4g}") for each in (slope, slope - margin, slope + margin)))
+
+
+def _seconds_to_limit(leak: Growth, kind: Kind | None, recording: Recording) -> float | None:
+    last, run = leak.readings[-1], recording.run
+    if kind == "files" and run.file_limit:
+        room, slope = run.file_limit - last.files, leak.trends["files"].slope
+    elif kind == "threads" or "gpu" in leak.leaking:
+        return None
+    else:
+        room, slope = run.memory_limit - last.held, leak.leading.slope
+    return round(max(room, 0) / (slope * _pace(leak))) if slope > 0 else None
+
+
+def _growing_types(censuses: list[Census]) -> tuple[TypeGrowth, ...]:
+    if len(censuses) < 2 or censuses[-1].step == censuses[0].step:
+        return ()
+    thousands = (censuses[-1].step - censuses[0].step) / 1000
+    largest = max((size for _, size in censuses[-1].growth.values()), default=0)
+    return tuple(
+        TypeGrowth(name, round(objects / thousands, 1), float(f"{size / thousands / MIB:.3g}"))
+        for name, (objects, size) in censuses[-1].growth.items()
+        if size >= largest / 20 and (objects >= _FEWEST_OBJECTS or size >= _FEWEST_BYTES)
+    )[:_TYPES_SHOWN]
+
+
+def _epoch_rows(recording: Recording) -> tuple[EpochRow, ...]:
+    """For a run that counted its objects after every epoch."""
+    ends = {reading.step: reading for reading in recording.readings if reading.epoch_end}
+    if [census.step for census in recording.censuses] != list(ends):
+        return ()
+    rows = []
+    for before, census in zip(recording.censuses[:1] + recording.censuses, recording.censuses, strict=False):
+        grown = {name: objects - before.growth.get(name, [0])[0] for name, (objects, _) in census.growth.items()}
+        reading = ends[census.step]
+        rows.append(
+            EpochRow(
+                epoch=(reading.epoch or 0) + 1,
+                step=census.step,
+                rss_mib=round(reading.rss / MIB, 1),
+                held_mib=round(reading.held / MIB, 1),
+                new_objects=census.python_objects - before.python_objects,
+                tensors=census.tensors,
+                growing={name: objects for name, objects in grown.items() if objects > 0},
+            )
+        )
+    return tuple(rows)

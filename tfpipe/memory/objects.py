@@ -1,0 +1,106 @@
+"""The live Python objects, counted and weighed by type. This takes about a second, so it is done rarely."""
+
+import gc
+import itertools
+import operator
+import sys
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import objgraph
+
+_TENSOR_TYPES = {("tensorflow", "EagerTensor"), ("torch", "Tensor"), ("jaxlib", "ArrayImpl")}
+
+
+class Amount(NamedTuple):
+    objects: int
+    size: int
+
+
+class Tally(NamedTuple):
+    """By type name. A tensor's size is its data's, which Python's own accounting does not see."""
+
+    objects: Counter[str]
+    sizes: Counter[str]
+    tensors: Amount
+
+    @property
+    def python(self) -> Amount:
+        return Amount(self.objects.total() - self.tensors.objects, self.sizes.total() - self.tensors.size)
+
+
+def take_tally(found: list[Any], leaving_out: list[Any]) -> Tally:
+    """`leaving_out` holds the instrument's own plain data, which would otherwise show as growth."""
+    whole, own = _tally(found), _tally(_contents(leaving_out))
+    return Tally(whole.objects - own.objects, whole.sizes - own.sizes, whole.tensors)
+
+
+def _contents(level: list[Any]) -> list[Any]:
+    found: dict[int, Any] = {}
+    while level := [each for each in level if id(each) not in found and not isinstance(each, type)]:
+        found.update(zip(map(id, level), level, strict=True))
+        level = gc.get_referents(*level)
+    return list(found.values())
+
+
+def _tally(found: list[Any]) -> Tally:
+    by_type = defaultdict(list)
+    for each in found:
+        by_type[type(each)].append(each)
+    sizes: Counter[str] = Counter()
+    tensors = Amount(0, 0)
+    for kind, instances in by_type.items():
+        size = _size(kind, instances)
+        sizes[kind.__name__] += size
+        if _is_tensor(kind):
+            tensors = Amount(tensors.objects + len(instances), tensors.size + size)
+    return Tally(Counter(objgraph.typestats(found)), sizes, tensors)
+
+
+def live_objects() -> list[Any]:
+    """Each object once. The collector alone, and so objgraph alone, misses bytes, strings, numbers and arrays."""
+    gc.collect()
+    level = _tracked_objects_but_tuples()
+    found, seen = level.copy(), np.empty(0, np.uintp)
+    referents = gc.get_referents(*level)
+    while referents:
+        unlisted = [each for each in referents if not gc.is_tracked(each) or type(each) is tuple]
+        addresses, first = np.unique(np.fromiter(map(id, unlisted), np.uintp, len(unlisted)), return_index=True)
+        is_new = ~np.isin(addresses, seen, assume_unique=True)
+        level = [unlisted[position] for position in first[is_new].tolist()]
+        seen = np.concatenate([seen, addresses[is_new]])
+        found += level
+        referents = referents_of(level)
+    return found
+
+
+def referents_of(objects: list[Any]) -> list[Any]:
+    """A view hides from the collector the array that it keeps alive."""
+    bases = [each.base for each in objects if type(each) is np.ndarray and each.base is not None]
+    return gc.get_referents(*objects) + bases
+
+
+def _tracked_objects_but_tuples() -> list[Any]:
+    # Another thread may be half way through building a tuple, and fails with SystemError if we hold it when it goes on.
+    # These iterators are all C, so no thread runs between listing the objects and letting the tuples go.
+    objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [None])))
+    return list(itertools.compress(objects, map(operator.is_not, map(type, again), itertools.repeat(tuple))))
+
+
+def _is_tensor(kind: type) -> bool:
+    return (str(getattr(kind, "__module__", "")).partition(".")[0], kind.__name__) in _TENSOR_TYPES
+
+
+def _size(kind: type, instances: list[Any]) -> int:
+    try:
+        size = sum(map(sys.getsizeof, instances))
+        if _is_tensor(kind):
+            size += sum(int(np.prod(tensor.shape)) * _item_size(tensor.dtype) for tensor in instances)
+    except Exception:  # Any class may define __sizeof__, and may be half built.
+        size = kind.__basicsize__ * len(instances)
+    return size
+
+
+def _item_size(dtype: Any) -> int:
+    return int(dtype.itemsize if hasattr(dtype, "itemsize") else dtype.size)

@@ -1,0 +1,55 @@
+"""The report as one HTML page with no script and nothing to fetch."""
+
+import base64
+from collections.abc import Iterable
+from html import escape
+
+from tfpipe.memory.report import EPOCH_COLUMNS, Report
+
+_CODE = {"stage", "made at", "held by"}
+_STYLE = """
+:root { color-scheme: light dark; --line: #8884; }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.4rem; border-left: .4rem solid; padding-left: .8rem; overflow-wrap: anywhere; }
+h2 { font-size: 1.1rem; }
+.leak { border-color: #cf1124; } .steady { border-color: #3f9142; } .inconclusive { border-color: #de911d; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .4rem 1.2rem; }
+dt { font-weight: 600; } dd { margin: 0; overflow-wrap: anywhere; }
+img { width: 100%; border: 1px solid var(--line); border-radius: .3rem; box-sizing: border-box; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; white-space: nowrap; }
+th, td { text-align: right; padding: .25rem .6rem; border-bottom: 1px solid var(--line); }
+th:last-child, td:last-child { text-align: left; }
+"""
+
+
+def render_page(report: Report, png: bytes) -> str:
+    facts = "\n".join(
+        _element("dt", label) + f"<dd>{_element('code', text) if label in _CODE else escape(text)}</dd>"
+        for label, text in report.facts()
+    )
+    rows = "\n".join([_row("th", EPOCH_COLUMNS), *(_row("td", row.cells()) for row in report.epochs)])
+    epochs = f'<h2>By epoch</h2>\n<div class="scroll"><table>\n{rows}\n</table></div>' if report.epochs else ""
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+{_element("title", report.headline)}
+<style>{_STYLE}</style>
+<h1 class="{report.verdict}">{escape(report.headline)}</h1>
+<dl>
+{facts}
+</dl>
+<img alt="Memory, threads and open files over the run" src="data:image/png;base64,{base64.b64encode(png).decode()}">
+{epochs}
+</html>
+"""
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    return f"<tr>{''.join(_element(tag, cell) for cell in cells)}</tr>"
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(text)}</{tag}>"

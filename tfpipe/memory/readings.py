@@ -1,0 +1,112 @@
+"""One cheap look at a process and its children. Sizes are bytes; None marks a reading that does not exist here."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from tfpipe.memory import allocator
+
+_OWNED_FIELDS = ("Pss_Anon:", "Pss_Shmem:", "SwapPss:")
+
+
+class Reading(NamedTuple):
+    seconds: float
+    step: int | None
+    epoch: int | None
+    rss: int
+    # What the process tree cannot give back: RSS after a trim, less mapped files, plus swap, shared pages counted once.
+    held: int
+    threads: int
+    files: int
+    heap: int | None = None
+    heap_free: int | None = None
+    trimmed: int | None = None
+    python_blocks: int | None = None
+    gpu: int | None = None
+    garbage: int = 0
+    epoch_end: bool = False
+    tensorflow: bool = False
+
+
+def read_from_outside(process: psutil.Process, seconds: float) -> Reading:
+    tree = _tree(process)
+    rss, threads, files = _counts(tree)
+    return Reading(round(seconds, 3), None, None, rss, _held(tree), threads, files)
+
+
+def read_from_inside(seconds: float, step: int, epoch: int | None) -> Reading:
+    process = psutil.Process()
+    tree = _tree(process)
+    rss, threads, files = _counts(tree)
+    heap = allocator.read_heap()
+    untrimmed = process.memory_info().rss
+    allocator.trim()
+    return Reading(
+        round(seconds, 3),
+        step,
+        epoch,
+        rss,
+        _held(tree),
+        threads,
+        files,
+        heap=heap.live if heap else None,
+        heap_free=heap.free if heap else None,
+        trimmed=rss - untrimmed + process.memory_info().rss if heap else None,
+        python_blocks=sys.getallocatedblocks(),
+        gpu=_gpu_bytes(),
+        tensorflow="tensorflow" in sys.modules,
+    )
+
+
+def file_limit(process: psutil.Process) -> int | None:
+    if not hasattr(process, "rlimit"):
+        return None
+    with contextlib.suppress(psutil.Error):
+        return max(process.rlimit(psutil.RLIMIT_NOFILE)[0], 0) or None
+    return None
+
+
+def _tree(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
+
+
+def _counts(tree: list[psutil.Process]) -> tuple[int, int, int]:
+    rss = threads = files = 0
+    for member in tree:
+        # A child may end between being listed and being read.
+        with contextlib.suppress(psutil.Error):
+            rss += member.memory_info().rss
+            threads += member.num_threads()
+            files += member.num_handles() if sys.platform == "win32" else member.num_fds()
+    return rss, threads, files
+
+
+def _held(tree: list[psutil.Process]) -> int:
+    held = 0
+    for member in tree:
+        with contextlib.suppress(psutil.Error):
+            held += _owned_bytes(member.pid) or member.memory_info().rss
+    return held
+
+
+def _owned_bytes(pid: int) -> int:
+    """Linux only, else 0. Plain RSS grows while a mapped file is read, and counts a forked page in every worker."""
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except OSError:
+        return 0
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(_OWNED_FIELDS))
+
+
+def _gpu_bytes() -> int | None:
+    """Bytes in live tensors on all GPUs, asked only of frameworks that the process has loaded."""
+    in_use: list[int] = []
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        in_use += map(torch.cuda.memory_allocated, range(torch.cuda.device_count()))
+    if tf := sys.modules.get("tensorflow"):
+        gpus = range(len(tf.config.get_visible_devices("GPU")))
+        in_use += (tf.config.experimental.get_memory_info(f"GPU:{gpu}")["current"] for gpu in gpus)
+    return sum(in_use) if in_use else None

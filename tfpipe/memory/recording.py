@@ -1,0 +1,101 @@
+"""A recording and its file: one JSON object a line, flushed as it goes, so that a killed process leaves it readable."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.memory.readings import Reading
+
+FORMAT_VERSION = 1
+FILE_NAME = "memory.jsonl"
+
+
+class Run(NamedTuple):
+    """The first line of a recording. A file may hold several, as a resumed job appends to it."""
+
+    name: str
+    memory_limit: int
+    file_limit: int | None
+    version: int = FORMAT_VERSION
+
+
+class Census(NamedTuple):
+    """Live objects and bytes. `growth` has [objects, bytes] since the first census for the types that grew most."""
+
+    step: int
+    epoch: int | None
+    python_objects: int
+    python_bytes: int
+    tensors: int
+    tensor_bytes: int
+    growth: dict[str, list[int]]
+
+
+class Findings(NamedTuple):
+    """What a check learnt beyond its readings."""
+
+    hit_memory_cap: bool = False
+    line: str | None = None
+    chain: str | None = None
+    stage: str | None = None
+    filling: str | None = None
+
+
+_ENTRIES: dict[str, Any] = {"run": Run, "reading": Reading, "census": Census, "findings": Findings}
+
+
+@dataclass
+class Recording:
+    run: Run
+    readings: list[Reading] = field(default_factory=list)
+    censuses: list[Census] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+
+    def add(self, entry: Reading | Census | Findings) -> None:
+        if isinstance(entry, Reading):
+            self.readings.append(entry)
+        elif isinstance(entry, Census):
+            self.censuses.append(entry)
+        else:
+            self.findings = entry
+
+
+def append_entry(path: Path, entry: Run | Reading | Census | Findings) -> None:
+    line = json.dumps({type(entry).__name__.lower(): entry._asdict()}, separators=(",", ":"))
+    with path.open("a", encoding="utf-8") as file:
+        # A killed run may have left half a line.
+        file.write(f"\n{line}\n" if isinstance(entry, Run) and file.tell() else f"{line}\n")
+
+
+def load_recording(path: PathLike) -> Recording:
+    """The last run in the file. A line that a kill cut short is passed over."""
+    recording = None
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, 1):
+            entry = _parse(line, f"{path}:{number}")
+            if isinstance(entry, Run):
+                recording = Recording(entry)
+            elif recording and entry:
+                recording.add(entry)
+    if recording is None:
+        raise InputError(f"{path}: not a memory recording. Give the {FILE_NAME} that a check or a training run wrote.")
+    return recording
+
+
+def _parse(line: str, place: str) -> Any:
+    try:
+        parsed = json.loads(line)
+    except ValueError:
+        return None
+    try:
+        ((name, fields),) = parsed.items()
+        if name == "run" and fields["version"] > FORMAT_VERSION:
+            raise InputError(f"{place}: format version {fields['version']} is newer than this tfpipe; upgrade it.")
+        return _ENTRIES[name](**fields)
+    except InputError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise InputError(f"{place}: not a line of a memory recording. Give an unedited {FILE_NAME}.") from None

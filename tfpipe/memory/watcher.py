@@ -1,0 +1,117 @@
+"""Watches a training loop from inside: it samples rarely, warns of a leak, and never stops the loop."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator
+from typing import Self
+
+from tfpipe.files import PathLike
+from tfpipe.memory.growth import MIB, SIZES, Growth, measure_growth
+from tfpipe.memory.judge import judge
+from tfpipe.memory.recorder import Recorder
+from tfpipe.memory.report import Report
+
+_logger = logging.getLogger(__name__)
+
+_SHARE_OF_TIME = 0.01
+# What a trim hands back, the next step has to ask for again.
+_PAGED_IN_BYTES_A_SECOND = 1024 * MIB
+# A short run needs its first readings more than it needs the tenth of a second that they cost.
+_FREE_SECONDS = 0.1
+# Less than this, in the later half of a run, is not worth a census or a warning.
+_WORRYING_BYTES = 16 * MIB
+# The warning waits until the leak has lasted this much longer than it had when it was first suspected.
+_CONFIRMATION = 1.25
+
+
+class Watcher:
+    """Call `step` after each step. With a `path`, the recording is appended to that file as it goes.
+
+    Growth in the first `warm_up_steps`, while a cache is known to be filling, draws no warning.
+    """
+
+    def __init__(self, path: PathLike | None = None, *, name: str = "training", warm_up_steps: int = 0) -> None:
+        self._name, self._warm_up_steps = name, warm_up_steps
+        self._step = 0
+        self._epoch: int | None = None
+        self._due = 0.0
+        self._free_seconds = _FREE_SECONDS
+        self._suspected_after: int | None = None
+        self._next_suspicion = 0
+        self._has_warned = False
+        self._recorder: Recorder | None = None
+        with self._failing_quietly():
+            self._recorder = Recorder(name, path)
+
+    def step(self, step: int | None = None, epoch: int | None = None) -> None:
+        self._step = self._step + 1 if step is None else step
+        self._epoch = epoch
+        if time.monotonic() >= self._due:
+            self._sample()
+
+    def report(self) -> Report:
+        if self._recorder:
+            with self._failing_quietly():
+                return judge(self._recorder.recording)
+        return Report(self._name, "inconclusive")
+
+    def close(self) -> Report:
+        self._due = math.inf
+        return self.report()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _sample(self) -> None:
+        if not (recorder := self._recorder):
+            return
+        with self._failing_quietly():
+            # This thread's CPU time, since a wait for a core says nothing about what the next reading will cost.
+            started = time.thread_time()
+            reading = recorder.read(int(self._step), self._epoch)
+            growth = None if self._has_warned else self._worrying_growth(recorder)
+            cost = time.thread_time() - started
+            cost += max(reading.rss - (reading.trimmed or reading.rss), 0) / _PAGED_IN_BYTES_A_SECOND
+            if growth:
+                self._follow_up(recorder)
+            else:
+                self._suspected_after = None
+            self._free_seconds -= cost
+            pause = cost / _SHARE_OF_TIME if self._free_seconds < 0 else 0
+            self._due = time.monotonic() + max(recorder.gap_seconds, pause)
+
+    def _worrying_growth(self, recorder: Recorder) -> Growth | None:
+        readings = recorder.recording.readings
+        first = readings[0].step or 0
+        growth = measure_growth([each for each in readings if (each.step or 0) - first >= self._warm_up_steps])
+        if growth and any(name not in SIZES or growth.trends[name].growth > _WORRYING_BYTES for name in growth.leaking):
+            return growth
+        return None
+
+    def _follow_up(self, recorder: Recorder) -> None:
+        """The kind of a leak lies in the difference between two censuses."""
+        step = int(self._step)
+        steps_done = step - (recorder.recording.readings[0].step or 0)
+        if self._suspected_after is None and steps_done >= self._next_suspicion:
+            # False suspicions get ever rarer, which bounds what their censuses cost.
+            self._suspected_after, self._next_suspicion = steps_done, 2 * steps_done
+            recorder.count_objects(step, self._epoch)
+        elif self._suspected_after is not None and steps_done >= _CONFIRMATION * self._suspected_after:
+            recorder.count_objects(step, self._epoch)
+            if (report := judge(recorder.recording)).verdict == "leak":
+                self._has_warned = True
+                _logger.warning("%s\n  A cache that is still filling looks the same, and will level off.", report)
+            self._suspected_after = None
+
+    @contextlib.contextmanager
+    def _failing_quietly(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._due = math.inf
+            _logger.warning("Memory is no longer watched: %s", error)
