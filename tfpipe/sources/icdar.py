@@ -1,11 +1,17 @@
-"""One ICDAR-style file: a line for each box, eight numbers and then a text or a score."""
+"""One ICDAR-style file, as result files are: a line for each box, eight numbers and then a text or a score."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe.east.types import Quads
 from tfpipe.errors import InputError
+from tfpipe.sources.formats.icdar2015 import read_row
+from tfpipe.sources.label_file import check_size, decode, with_plain_line_ends
+from tfpipe.sources.limits import MAX_IMAGE_LABEL_BYTES
+from tfpipe.sources.problems import listing
+from tfpipe.sources.rows import rows_page
 
 
 class Boxes(NamedTuple):
@@ -17,15 +23,12 @@ class Boxes(NamedTuple):
 
 
 def parse_boxes(content: bytes | str, name: str) -> Boxes:
-    text = content.decode("utf-8-sig") if isinstance(content, bytes) else content
-    corners, tails, lines = [], [], []
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.strip():
-            fields = line.split(",", 8)
-            try:
-                corners.append(np.array(fields[:8], np.float32).reshape(4, 2))
-            except ValueError:
-                raise InputError(f"{name}:{number}: a quad needs 8 numbers (x1,y1,...,x4,y4).") from None
-            tails.append("".join(fields[8:]).strip())
-            lines.append(number)
-    return Boxes(np.array(corners, np.float32).reshape(-1, 4, 2), tuple(tails), tuple(lines))
+    """`name` is the file's name in the error, which lists the bad lines."""
+    check_size(len(content), name, MAX_IMAGE_LABEL_BYTES)
+    text = decode(content, name) if isinstance(content, bytes) else content
+    page = rows_page(Path(name), with_plain_line_ends(text), read_row)
+    if errors := [problem for problem in page.problems if problem.severity == "error"]:
+        raise InputError(listing(errors, most_of_a_kind=20).lstrip())
+    quads = np.array([shape.points for shape in page.shapes], np.float32).reshape(-1, 4, 2)
+    lines = tuple(line for line in page.places if isinstance(line, int))
+    return Boxes(quads, tuple(shape.text for shape in page.shapes), lines)

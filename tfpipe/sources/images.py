@@ -15,11 +15,11 @@ from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin,
 from PIL.ImageFile import ImageFile
 
 from tfpipe.east.types import Image
-from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.sources.folders import list_files
+from tfpipe.sources.limits import MAX_PIXELS
+from tfpipe.sources.problems import FileError
 
-MAX_PIXELS = 128_000_000
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"})
 
 # Opened by class: `PIL.Image.open` has a lower pixel limit of its own, which only a global setting lifts.
@@ -97,12 +97,12 @@ def _opened(source: PathLike | bytes) -> Iterator[tuple[ImageFile, IO[bytes]]]:
     try:
         file: IO[bytes] = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
     except OSError as error:
-        raise InputError(f"{name}: cannot be opened ({error.strerror}); check the path.") from None
+        raise FileError("bad-image", name, None, f"cannot be opened ({error.strerror}); check the path.") from None
     with file:
         start = file.read(2)
         if start not in _READERS:
             finding = "is not a JPEG, PNG, WebP, TIFF, BMP or GIF image" if start else "is empty"
-            raise InputError(f"{name}: {finding}; convert or replace it.")
+            raise FileError("bad-image", name, None, f"{finding}; convert or replace it.")
         file.seek(0)
         try:
             picture = _READERS[start](file)
@@ -110,9 +110,13 @@ def _opened(source: PathLike | bytes) -> Iterator[tuple[ImageFile, IO[bytes]]]:
                 raise PIL.Image.DecompressionBombError
             yield picture, file
         except PIL.Image.DecompressionBombError:
-            raise InputError(f"{name}: has over {MAX_PIXELS:,} pixels, the limit; shrink or split it.") from None
+            raise FileError(
+                "over-limit", name, None, f"has over {MAX_PIXELS:,} pixels, the limit; shrink or split it."
+            ) from None
         except _DAMAGE as error:
-            raise InputError(f"{name}: is damaged or cut short ({error}); copy it again or remove it.") from None
+            raise FileError(
+                "bad-image", name, None, f"is damaged or cut short ({error}); copy it again or remove it."
+            ) from None
 
 
 def _header(picture: ImageFile) -> Header:

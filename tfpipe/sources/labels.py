@@ -1,27 +1,35 @@
-"""Labelled images from a folder."""
+"""Labelled images from a folder or a label file, in any of the known formats."""
 
-from pathlib import Path
+import logging
 
-import numpy as np
-
-from tfpipe.east.quads import clockwise, signed_areas
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
-from tfpipe.sources.icdar import parse_boxes
-from tfpipe.sources.images import find_images
+from tfpipe.sources.problems import counted, listing
 from tfpipe.sources.sample import Sample
+from tfpipe.sources.survey import survey
+
+_logger = logging.getLogger(__name__)
+_ERRORS_OF_A_KIND, _NOTES_OF_A_KIND = 100, 3
 
 
 def read_labels(
     source: PathLike, *, images: PathLike | None = None, format: str | None = None, skip_bad: bool = False
 ) -> list[Sample]:
-    samples = []
-    for image in find_images(images or source):
-        label = Path(source, f"gt_{image.stem}.txt")
-        boxes = parse_boxes(label.read_bytes(), str(label))
-        quads = clockwise(boxes.quads)
-        ignore = np.array([text == "###" for text in boxes.tails], bool) | (signed_areas(quads) <= 0)
-        samples.append(Sample(image.relative_to(images or source).as_posix(), image, quads, ignore, boxes.tails))
-    if not samples:
-        raise InputError(f"{source}: holds no images.")
-    return samples
+    """Clean samples in natural name order: quads are clockwise, and ignored if degenerate or outside their image.
+
+    One `InputError` lists the errors of all files; `skip_bad` leaves their images out instead, and logs how many.
+    """
+    found = survey(source, images, format)
+    errors = [problem for problem in found.problems if problem.severity == "error"]
+    warnings = [problem for problem in found.problems if problem.severity == "warning"]
+    if errors and not (skip_bad and found.samples):
+        remedy = f"Mend them, or pass --skip-bad to use the {counted(len(found.samples), 'sound image')}."
+        heading = f"{source}: {counted(len(errors), 'error')} in the labels, read as {found.format}:"
+        raise InputError("\n".join([heading, listing(errors, _ERRORS_OF_A_KIND), remedy][: 3 if found.samples else 2]))
+    if errors:
+        total = counted(found.unusable + len(found.samples), "sample")
+        _logger.warning("%s: skipped %d of %s:\n%s", source, found.unusable, total, listing(errors, _NOTES_OF_A_KIND))
+    if warnings:
+        flaws = counted(len(warnings), "flaw")
+        _logger.warning("%s: %s in usable labels:\n%s", source, flaws, listing(warnings, _NOTES_OF_A_KIND))
+    return found.samples

@@ -1,0 +1,44 @@
+"""tfpipe audit"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfpipe.cli.output import JsonFlag, report
+
+ImagesOption = Annotated[
+    Path | None, typer.Option("--images", metavar="DIR", help="Where the images are, if not with the labels.")
+]
+FormatOption = Annotated[
+    str | None,
+    typer.Option(
+        "--format", metavar="NAME", help="The label format, such as icdar2015 or coco, if it is not recognised."
+    ),
+]
+
+
+def command(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="SOURCE...", help="A folder of labelled images or a label file; or one for each split."),
+    ],
+    images: ImagesOption = None,
+    format: FormatOption = None,
+    out: Annotated[Path | None, typer.Option(metavar="PICTURE", help="Draw the worst cases into this picture.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Count and check labels, and list every problem. Exits with 1 if there are errors."""
+    from tfpipe.sources.audit import audit
+    from tfpipe.sources.audit.pictures import check_picture_name, save_worst_cases
+    from tfpipe.sources.audit.text import as_text
+
+    if out:
+        check_picture_name(out)
+    found = audit(*sources, images=images, format=format)
+    picture = out if found.entries else None
+    if picture:
+        save_worst_cases(found, picture)
+    text = as_text(found) + (f"\n\nThe worst cases are drawn in {picture}" if picture else "")
+    report(found.summary() | {"picture": picture}, text, as_json)
+    raise typer.Exit(1 if found.errors else 0)

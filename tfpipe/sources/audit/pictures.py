@@ -1,0 +1,125 @@
+"""A sheet of an audit's worst cases: flawed boxes, repeated images, and the boxes least like the others."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import PIL.Image
+from PIL import ImageDraw, ImageFont
+
+from tfpipe.east.draw import GREEN, GREY, RED, draw_quads
+from tfpipe.east.types import Image
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike, atomic_path
+from tfpipe.sources.audit.findings import Audit, Entry, kinds_of, measures
+from tfpipe.sources.counts import BoxKind
+from tfpipe.sources.images import read_image
+from tfpipe.sources.problems import place, printable
+
+_COLUMNS = 4
+_TILE_WIDTH, _TILE_HEIGHT, _CAPTION_HEIGHT, _GAP = 384, 256, 40, 8
+_BACKGROUND = (32, 32, 32)
+_MOST_FLAWS, _MOST_COPIES = 12, 2
+_MOST_ZOOM = 6
+_EXTREMES = (
+    ("text_size_px", -1, "smallest text: {:.0f} px"),
+    ("text_size_px", 1, "largest text: {:.0f} px"),
+    ("aspect", 1, "longest box: {:.0f} to 1"),
+    ("angle_degrees", 1, "most turned: {:.0f} degrees"),
+)
+
+
+class _Case(NamedTuple):
+    entry: Entry
+    box: int | None
+    """None for the whole image."""
+    finding: str
+    place: str
+
+
+def check_picture_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"{path}: a picture's name must end in .png or .jpg.")
+
+
+def save_worst_cases(audit: Audit, path: PathLike) -> None:
+    """The box in question is red, other usable boxes are green, and ignored ones grey."""
+    check_picture_name(path)
+    if any(
+        Path(entry.path).name == Path(path).name and Path(entry.path).resolve() == Path(path).resolve()
+        for entry in audit.entries
+    ):
+        raise InputError(f"{path}: is one of the labelled images; choose another name for the picture.")
+    cases = [*_flaws(audit), *_copies(audit), *_extremes(audit), *_fullest(audit)]
+    step_x, step_y = _TILE_WIDTH + _GAP, _TILE_HEIGHT + _CAPTION_HEIGHT + _GAP
+    sheet = PIL.Image.new("RGB", (_COLUMNS * step_x + _GAP, -(-len(cases) // _COLUMNS) * step_y + _GAP), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    for position, case in enumerate(cases):
+        left, top = position % _COLUMNS * step_x + _GAP, position // _COLUMNS * step_y + _GAP
+        sheet.paste(PIL.Image.fromarray(_tile(case)), (left, top))
+        pen.text((left, top + _TILE_HEIGHT + 3), f"{case.finding}\n{printable(case.place)[-48:]}", "black", font)
+    with atomic_path(path) as staged:
+        sheet.save(staged)
+
+
+def _flaws(audit: Audit) -> Iterator[_Case]:
+    """A few of each kind, in turn."""
+    by_kind: dict[str, list[_Case]] = {}
+    for entry in audit.entries:
+        for problem in entry.problems:
+            if problem.box is not None:
+                case = _Case(entry, problem.box, problem.kind, place(Path(problem.file).name, problem.where))
+                by_kind.setdefault(problem.kind, []).append(case)
+    return islice((case for turn in zip_longest(*by_kind.values()) for case in turn if case), _MOST_FLAWS)
+
+
+def _copies(audit: Audit) -> Iterator[_Case]:
+    for original, copy in audit.copies[:_MOST_COPIES]:
+        yield _Case(original, None, "has a duplicate", original.path)
+        yield _Case(copy, None, "duplicate", copy.path)
+
+
+def _extremes(audit: Audit) -> Iterator[_Case]:
+    measured = [(entry, measures(entry.sample)) for entry in audit.entries if not entry.sample.ignore.all()]
+    for name, sign, finding in _EXTREMES:
+        ranked = []
+        for entry, values in measured:
+            ranks = np.where(entry.sample.ignore, -np.inf, sign * np.abs(values[name]))
+            box = int(ranks.argmax())
+            ranked.append((ranks[box], _Case(entry, box, finding.format(values[name][box]), entry.sample.name)))
+        yield from (case for _, case in heapq.nlargest(2, ranked, key=lambda pair: pair[0]))
+
+
+def _fullest(audit: Audit) -> Iterator[_Case]:
+    """Whole images, in which labels that were all misread in the same way show best."""
+    for entry in heapq.nlargest(_COLUMNS, audit.entries, key=lambda entry: int((~entry.sample.ignore).sum())):
+        yield _Case(entry, None, f"most boxes: {len(entry.sample.quads):,}", entry.sample.name)
+
+
+def _tile(case: _Case) -> Image:
+    sample, kinds = case.entry.sample, np.array(kinds_of(case.entry), int)
+    tile_size = np.array([_TILE_WIDTH, _TILE_HEIGHT])
+    # A box outside the image is shown with the image, to tell how far off it is.
+    shown = np.array([(0, 0), case.entry.size[::-1]], np.float32)
+    margin = 1.02
+    if case.box is not None:
+        is_outside = kinds[case.box] == BoxKind.OUTSIDE
+        shown, margin = (
+            (np.vstack([shown, sample.quads[case.box]]), 1.1) if is_outside else (sample.quads[case.box], 1.6)
+        )
+    zoom = min(_MOST_ZOOM, float((tile_size / (margin * np.ptp(shown, axis=0) + 1e-6)).min()))
+    shift = tile_size / 2 - zoom * (shown.min(axis=0) + shown.max(axis=0)) / 2
+    image = read_image(sample.image)
+    # Warping alone would drop pixels where it shrinks, and thin strokes with them.
+    size = np.maximum(1, np.round(np.array(image.shape[1::-1]) * min(zoom, 1))).astype(int)
+    stretch = zoom * np.array(image.shape[1::-1]) / size
+    matrix = np.column_stack([np.diag(stretch), shift + (stretch - 1) / 2])
+    shrunk = cv2.resize(image, size.tolist(), interpolation=cv2.INTER_AREA)
+    tile = np.asarray(cv2.warpAffine(shrunk, matrix, tile_size.tolist(), borderValue=_BACKGROUND), np.uint8)
+    quads = (sample.quads * zoom + shift).astype(np.float32)
+    tile = draw_quads(draw_quads(tile, quads[kinds != BoxKind.USABLE], GREY), quads[kinds == BoxKind.USABLE], GREEN)
+    return tile if case.box is None else draw_quads(tile, quads[[case.box]], RED)

@@ -1,0 +1,1 @@
+"""The label formats, one file each. `table.py` lists them."""

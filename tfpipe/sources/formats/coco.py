@@ -1,0 +1,69 @@
+"""COCO: lists of images and of annotations. `iscrowd` marks what is to be ignored."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from tfpipe.sources.label_file import read_json
+from tfpipe.sources.page import Page, Shape, each_page, indexed
+from tfpipe.sources.problems import FileError, Where, error, quoted
+from tfpipe.sources.shapes import clockwise_radians, described, flat_points, numbers, rectangle
+
+
+def read(file: Path) -> list[Page]:
+    content = read_json(file)
+    categories = {str(category["id"]): str(category["name"]) for category in content.get("categories") or []}
+
+    def read_annotation(annotation: Any) -> Shape:
+        attributes = annotation | (annotation.get("attributes") or {})
+        category = str(annotation.get("category_id", ""))
+        return described(_points(attributes), attributes, categories.get(category, category))
+
+    images, annotations = (indexed(name, content[name]) for name in ("images", "annotations"))
+    return join_by_image_id(file, images, annotations, read_annotation)
+
+
+def join_by_image_id(
+    file: Path,
+    images: Iterable[tuple[Where, Any]],
+    annotations: Iterable[tuple[Where, Any]],
+    read_annotation: Callable[[Any], Shape],
+) -> list[Page]:
+    by_image: dict[str, list[tuple[Where, Any]]] = {}
+    for where, annotation in annotations:
+        if not isinstance(annotation, dict) or "image_id" not in annotation:
+            raise FileError("bad-entry", file, where, "has no 'image_id', so any image may lack a box; add it.")
+        by_image.setdefault(str(annotation["image_id"]), []).append((where, annotation))
+    pages_by_id: dict[str, Page] = {}
+
+    def read_image(page: Page, image: Any) -> Page:
+        page.image, image_id = str(image["file_name"]), str(image["id"])
+        first = pages_by_id.setdefault(image_id, page)
+        if first.image != page.image:
+            message = f"two images have the id {quoted(image_id)}, so their boxes are mixed; give each its own."
+            for sharer in (first, page):
+                sharer.problems.append(error("bad-entry", file, sharer.where, message))
+        page.with_size(image.get("height"), image.get("width"))
+        return page.with_shapes(by_image.get(image_id, []), read_annotation)
+
+    pages = each_page(file, images, read_image)
+    for image_id, ((where, _), *_) in by_image.items():
+        if image_id not in pages_by_id:
+            message = f"no image has the id {quoted(image_id)}; add the image or remove its annotations."
+            pages.append(Page(file, where, problems=[error("bad-entry", file, where, message)]))
+    return pages
+
+
+def upright_box(annotation: Any) -> list[float]:
+    left, top, width, height = numbers(annotation["bbox"], 4)
+    if width < 0 or height < 0:
+        raise ValueError(f"found the size {width:g}x{height:g}, where a bbox is [left, top, width, height]")
+    return rectangle(left, top, left + width, top + height, clockwise_radians(annotation))
+
+
+def _points(annotation: Any) -> list[float]:
+    """The polygons where there are any. A run-length mask has only its box."""
+    parts = annotation.get("segmentation")
+    if not isinstance(parts, list) or not any(parts):
+        return upright_box(annotation)
+    return [value for part in parts for value in flat_points(part)] if isinstance(parts[0], list) else numbers(parts)

@@ -1,0 +1,36 @@
+"""ICDAR 2013: `left, top, right, bottom, "text"`, with commas or only spaces."""
+
+from pathlib import Path
+
+from tfpipe.sources.page import Page, Shape
+from tfpipe.sources.rows import Row, count_numbers, read_rows
+from tfpipe.sources.shapes import rectangle
+
+
+def claims(row: Row) -> bool:
+    return len(row.numbers) == 4 and _has_a_text(row)
+
+
+def read(file: Path) -> list[Page]:
+    return [read_rows(file, read_row)]
+
+
+def read_row(row: Row) -> Shape:
+    if len(row.numbers) not in (4, 5) or not _has_a_text(row):
+        raise ValueError(f"{row.finding()}; an upright box needs 4 (left,top,right,bottom) and a quad 8.")
+    left, top, right, bottom = row.numbers[:4]
+    if right < left or bottom < top:
+        raise ValueError(f"the box ends at ({right:g}, {bottom:g}), before it starts; write left,top,right,bottom.")
+    text = row.after(4)
+    return Shape(rectangle(left, top, right, bottom), text[1:-1].replace('\\"', '"') if _is_quoted(text) else text)
+
+
+def _has_a_text(row: Row) -> bool:
+    """And not the rest of a quad that has a word among its numbers, or four points written as `x,y x,y`."""
+    text = row.after(4)
+    has_pairs = row.separator != "," and "," in row.text.removesuffix(text)
+    return not has_pairs and (_is_quoted(text) or count_numbers(text) < 2)
+
+
+def _is_quoted(text: str) -> bool:
+    return len(text) >= 2 and text[0] == text[-1] == '"'

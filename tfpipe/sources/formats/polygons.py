@@ -1,0 +1,73 @@
+"""Polygons in text files: `x1,y1,...,xn,yn,text`, Total-Text's `x: [[...]], y: [[...]], ...`, and CTW1500."""
+
+import re
+from pathlib import Path
+
+from tfpipe.sources.formats.icdar2015 import has_more_corners
+from tfpipe.sources.label_file import read_text
+from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES
+from tfpipe.sources.page import Page, Shape
+from tfpipe.sources.problems import quoted
+from tfpipe.sources.rows import Row, filled_lines, rows_page
+from tfpipe.sources.shapes import numbers
+
+_TOTAL_TEXT_START = re.compile(r"x:\s*\[\[")
+_TOTAL_TEXT = re.compile(
+    r"x:\s*\[\[([^\]]*)\]\],\s*y:\s*\[\[([^\]]*)\]\],\s*ornt:\s*\[([^\]]*)\],\s*transcriptions:\s*\[(.*)\]"
+)
+_PYTHON_STRING = re.compile(r"""u?(['"])(.*)\1""")
+_ENDS_IN_A_THOUSAND = re.compile(r",0\d\d$")
+
+
+def claims(row: Row) -> bool:
+    return has_more_corners(row) or bool(_TOTAL_TEXT_START.match(row.text))
+
+
+def read(file: Path) -> list[Page]:
+    text = read_text(file, MAX_IMAGE_LABEL_BYTES)
+    if not _TOTAL_TEXT_START.search(text):
+        return [rows_page(file, text, _read_row)]
+    # Long polygons run on over several lines.
+    entries: list[tuple[int, list[str]]] = []
+    for number, line in filled_lines(text):
+        if not entries or _TOTAL_TEXT_START.match(line):
+            entries.append((number, []))
+        entries[-1][1].append(line)
+        if len(entries) > MAX_BOXES:
+            break
+    return [Page(file).with_shapes(entries, _read_total_text)]
+
+
+def _read_total_text(lines: list[str]) -> Shape:
+    entry = _TOTAL_TEXT.fullmatch(" ".join(lines))
+    if not entry or _TOTAL_TEXT_START.search(entry[4]):
+        raise ValueError(f"found {quoted(lines[0])}; expected x: [[...]], y: [[...]], ornt: [], transcriptions: [].")
+    xs, ys = (numbers(values.replace(",", " ").split()) for values in entry.group(1, 2))
+    if len(xs) != len(ys):
+        raise ValueError(f"found {len(xs)} x and {len(ys)} y coordinates, where each point needs both")
+    orientation, text = (_PYTHON_STRING.sub(r"\2", written) for written in entry.group(3, 4))
+    return Shape([value for point in zip(xs, ys, strict=True) for value in point], text, "#" in (orientation, text))
+
+
+def _read_row(row: Row) -> Shape:
+    count = len(row.numbers)
+    if not row.after(count):
+        # The last numbers may be the text: 2015, or 100,000.
+        count -= count % 2 or 2 * bool(_ENDS_IN_A_THOUSAND.search(row.text))
+    if count < 6 or count % 2:
+        raise ValueError(f"{row.finding()}; a polygon needs an x and a y for each of at least 3 corners.")
+    text = row.after(count)
+    # CTW1500 puts four of them before every text.
+    text = text.removeprefix("####") if text.strip("#") or len(text) == 7 else text
+    return Shape(_absolute(row.numbers[:count]), text)
+
+
+def _absolute(values: list[float]) -> list[float]:
+    """CTW1500's first release has an upright box and then 14 points measured from that box's corner."""
+    if len(values) != 32:
+        return values
+    left, top, right, bottom, *offsets = values
+    xs, ys = offsets[::2], offsets[1::2]
+    if max(abs(min(xs)), abs(min(ys)), abs(left + max(xs) - right), abs(top + max(ys) - bottom)) > 2:
+        return values
+    return [value for x, y in zip(xs, ys, strict=True) for value in (left + x, top + y)]

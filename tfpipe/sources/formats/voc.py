@@ -1,0 +1,41 @@
+"""Pascal VOC, as LabelImg, roLabelImg and CVAT write it: an XML file for each image."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from tfpipe.sources.label_file import line_of, read_xml
+from tfpipe.sources.limits import MAX_IMAGE_LABEL_BYTES
+from tfpipe.sources.page import Page, Shape
+from tfpipe.sources.shapes import centred_rectangle, clockwise_radians, described, numbers, rectangle
+
+
+def read(file: Path) -> list[Page]:
+    root = read_xml(file, MAX_IMAGE_LABEL_BYTES)
+    if root.tag != "annotation":
+        raise ValueError(f"starts with <{root.tag}>, where Pascal VOC has <annotation>")
+    page = Page(file, image=root.findtext("filename", "").strip())
+    page.with_size(root.findtext("size/height", "").strip(), root.findtext("size/width", "").strip())
+    return [page.with_shapes([(line_of(element), element) for element in root.iter("object")], _read_object)]
+
+
+def _read_object(element: Element) -> Shape:
+    attributes = {child.tag: (child.text or "").strip() for child in element}
+    for attribute in element.iterfind("attributes/attribute"):
+        attributes[attribute.findtext("name", "")] = attribute.findtext("value", "")
+    return described(_points(element, clockwise_radians(attributes)), attributes, text=attributes.get("name", ""))
+
+
+def _points(element: Element, radians: float) -> list[float]:
+    if (box := element.find("robndbox")) is not None:
+        return centred_rectangle(*_values(box, "cx", "cy", "w", "h", "angle"))
+    if (polygon := element.find("polygon")) is not None:
+        return numbers([leaf.text for leaf in polygon.iter() if leaf.tag[0] in "xy"])
+    if (box := element.find("bndbox")) is not None:
+        left, top, right, bottom = _values(box, "xmin", "ymin", "xmax", "ymax")
+        return rectangle(left, top, right, bottom, radians)
+    raise ValueError("the object has no <bndbox>, <robndbox> or <polygon>")
+
+
+def _values(box: Element, *names: str) -> list[float]:
+    written = {child.tag: child.text for child in box}
+    return numbers([written[name] for name in names])

@@ -1,0 +1,138 @@
+"""Where a source's label files and images are."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.sources.folders import list_files
+from tfpipe.sources.formats.table import LABEL_SUFFIXES
+from tfpipe.sources.images import find_images, is_image
+
+_logger = logging.getLogger(__name__)
+
+_IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages", "photos", "pictures", "scans"})
+_LABEL_WORDS = frozenset(
+    {"label", "labels", "labeltxt", "gt", "gts", "groundtruth", "box", "boxes", "annotation", "annotations", "ann"}
+)
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+    ("val", "valid", "validation"), "val"
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+class Layout(NamedTuple):
+    label_root: Path
+    labels: list[Path]
+    """Files that may hold labels, to judge by their suffix."""
+    image_root: Path
+    """Samples are named by their path from here."""
+    images: list[Path]
+    images_are_beside: bool = False
+    """They were found next to the source, where some may belong to other labels."""
+
+
+def find_layout(source: PathLike, images: PathLike | None) -> Layout:
+    source = Path(source)
+    if not source.exists():
+        raise InputError(f"{source}: does not exist; give a folder of labelled images, or a label file.")
+    if not source.is_dir() and source.suffix.lower() in (".zip", ".gz", ".tgz", ".tar", ".7z", ".rar"):
+        raise InputError(f"{source}: is an archive; unpack it and give the folder.")
+    folder = source if source.is_dir() else source.parent
+    files = list_files(folder) if source.is_dir() or images is None else []
+    labels = _label_files(files) if source.is_dir() else [source]
+    if images is not None:
+        return Layout(folder, labels, Path(images), find_images(images))
+    layout = Layout(folder, labels, folder, [file for file in files if is_image(file)])
+    if labels and not layout.images:
+        return _with_images_beside(layout)
+    return _with_labels_beside(layout) if layout.images and not labels else layout
+
+
+def is_generic(folder_name: str) -> bool:
+    """`images`, `labels` and their like say what a folder holds, not which part of the data."""
+    return folder_name.casefold() in _IMAGE_WORDS or folder_name.casefold() in _LABEL_WORDS
+
+
+def splits_named(names: Iterable[str]) -> frozenset[str]:
+    """Those of train, val and test that the last name to mention any does."""
+    found: frozenset[str] = frozenset()
+    for name in names:
+        found = frozenset(_SPLITS[word] for word in _words(name) if word in _SPLITS) or found
+    return found
+
+
+def are_other_splits(first: frozenset[str], second: frozenset[str]) -> bool:
+    return bool(first and second and not first & second)
+
+
+def _with_images_beside(layout: Layout) -> Layout:
+    folder = _with_name(layout.label_root)
+    if twin := _twin(folder, _LABEL_WORDS, _IMAGE_WORDS):
+        _logger.info("Taking the images from %s", twin)
+        return layout._replace(image_root=twin, images=find_images(twin))
+    siblings = _siblings(folder)
+    homes = [sibling for sibling in siblings if _holds(sibling.name, _IMAGE_WORDS)]
+    # Only a folder that says it holds labels is taken to be part of something larger, as `annotations` is in COCO.
+    if not homes and _holds(folder.name, _LABEL_WORDS):
+        homes = [sibling for sibling in siblings if _holds_only_images(sibling)]
+    images = [image for home in homes for image in find_images(home)]
+    if not images:
+        return layout
+    _logger.info("Looking for the images in %s", ", ".join(map(str, homes)))
+    labels = [folder / label.relative_to(layout.label_root) for label in layout.labels]
+    return Layout(folder.parent, labels, folder.parent, images, images_are_beside=True)
+
+
+def _with_labels_beside(layout: Layout) -> Layout:
+    folder = _with_name(layout.image_root)
+    twin = _twin(folder, _IMAGE_WORDS, _LABEL_WORDS)
+    homes = [twin] if twin else [sibling for sibling in _siblings(folder) if _holds(sibling.name, _LABEL_WORDS)]
+    if len(homes) != 1:
+        return layout
+    _logger.info("Taking the labels from %s", homes[0])
+    return layout._replace(label_root=homes[0], labels=_label_files(list_files(homes[0])))
+
+
+def _twin(folder: Path, own_words: frozenset[str], other_words: frozenset[str]) -> Path | None:
+    """`labels/train` for `images/train`, and the other way round."""
+    if folder.parent.name.casefold() not in own_words:
+        return None
+    twins = [uncle / folder.name for uncle in _siblings(folder.parent) if uncle.name.casefold() in other_words]
+    return next(filter(Path.is_dir, twins), None)
+
+
+def _siblings(folder: Path) -> list[Path]:
+    """But for those of another split, whose files often have the same names."""
+    splits = splits_named([folder.name])
+    return [
+        sibling
+        for sibling in sorted(folder.parent.iterdir())
+        if sibling != folder and not sibling.name.startswith(".") and os.access(sibling, os.R_OK | os.X_OK)
+        if sibling.is_dir() and not are_other_splits(splits, splits_named([sibling.name]))
+    ]
+
+
+def _holds_only_images(folder: Path) -> bool:
+    files = list(folder.iterdir())
+    return any(map(is_image, files)) and not _label_files(files)
+
+
+def _with_name(folder: Path) -> Path:
+    return folder.resolve() if folder.name in ("", "..") else folder
+
+
+def _holds(folder_name: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint([folder_name.casefold(), *_words(folder_name)])
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _label_files(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in LABEL_SUFFIXES]

@@ -1,0 +1,15 @@
+"""What is refused before it can use up time or memory. Each limit lies well above real data."""
+
+MAX_PIXELS = 128_000_000
+"""In one image; a 108-megapixel phone photo fits."""
+
+MAX_BOXES = 50_000
+"""In one image; a broadsheet page has some 10,000 words."""
+
+MAX_COORDINATE_PX = 1_000_000
+
+MAX_IMAGE_LABEL_BYTES = 32 * 2**20
+"""A text or XML file that labels one image."""
+
+MAX_LABEL_BYTES = 512 * 2**20
+"""A file that labels a whole data set, or that embeds its image."""

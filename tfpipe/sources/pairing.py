@@ -1,0 +1,126 @@
+"""Which image a page of labels belongs to. Only local files are ever matched, and only by name."""
+
+import functools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from tfpipe.sources.images import IMAGE_SUFFIXES
+from tfpipe.sources.layout import Layout, are_other_splits, is_generic, splits_named
+from tfpipe.sources.page import Page
+
+_LABEL_AFFIXES = re.compile(r"(?i)^(poly_|rect_)?gt[_-]|[_.-]gt$")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before the name of an uploaded file.
+
+
+class Match(NamedTuple):
+    images: list[Path]
+    """One, or none, or several that fit equally well."""
+    of_another_split: list[Path]
+
+
+class _Folder(NamedTuple):
+    parts: tuple[str, ...]
+    telling: tuple[str, ...]
+    """The parts but for `images`, `labels` and their like, which differ between an image and its labels."""
+    splits: frozenset[str]
+
+
+class ImageIndex:
+    """Images by every ending of their path, so that a look-up stays quick where many folders repeat one name."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._label_depth, self._image_depth = len(layout.label_root.parts), len(layout.image_root.parts)
+        self._share_a_root = layout.label_root == layout.image_root
+        self._folder = functools.cache(_folder)
+        self._by_ending: dict[tuple[str, ...], list[Path]] = {}
+        for image in layout.images:
+            stem = _key(image.stem)
+            telling = self._folder_of(image).telling
+            keys = [(*telling[start:], stem) for start in range(len(telling) + 1)]
+            if _UPLOAD_PREFIX.match(stem):
+                keys.append(("", _UPLOAD_PREFIX.sub("", stem)))
+            for key in keys:
+                self._by_ending.setdefault(key, []).append(image)
+
+    def match(self, page: Page, by_file_name: bool) -> Match:
+        """`by_file_name`: the label file's own name leads, as in the tools that write one file for each image."""
+        home = self._folder(page.file.parts[self._label_depth : -1])
+        *folders, name = _path_parts(page.image)
+        named = self._folder(tuple(folders))
+        searches = [(home.telling + named.telling, name)] if name else []
+        if by_file_name:
+            own_names = dict.fromkeys((page.file.stem, _LABEL_AFFIXES.sub("", page.file.stem)))
+            searches = [(home.telling, own_name) for own_name in own_names] + searches
+            splits = home.splits or named.splits
+        else:
+            splits = named.splits or splits_named([page.file.stem]) or home.splits
+        refused: list[Path] = []
+        for telling, wanted in searches:
+            for images in self._candidates(telling, wanted):
+                fitting = [image for image in images if not self._is_foreign(image, home, splits)]
+                if fitting:
+                    return Match(self._best(fitting, home, named, splits, (name, wanted)), [])
+                refused = images
+        return Match([], refused)
+
+    def _candidates(self, telling: tuple[str, ...], name: str) -> Iterator[list[Path]]:
+        """The images of that name, with or without its suffix: first those whose path ends most like this one."""
+        stem, suffix = os.path.splitext(key := _key(name))  # noqa: PTH122
+        stem = stem if suffix in IMAGE_SUFFIXES else key
+        endings = [(*telling[start:], stem) for start in range(len(telling) + 1)]
+        for ending in (*endings, (_UPLOAD_PREFIX.sub("", stem),), ("", stem)):
+            if ending in self._by_ending:
+                yield self._by_ending[ending]
+
+    def _is_foreign(self, image: Path, home: _Folder, splits: frozenset[str]) -> bool:
+        """`img_1.jpg` is in the training set and in the test set, and one's labels must not land on the other."""
+        folder = self._folder_of(image)
+        is_at_home = self._share_a_root and folder.telling == home.telling
+        return not is_at_home and are_other_splits(splits, folder.splits)
+
+    def _best(
+        self, images: list[Path], home: _Folder, named: _Folder, splits: frozenset[str], names: tuple[str, ...]
+    ) -> list[Path]:
+        if len(images) == 1:
+            return images
+
+        def fit(image: Path) -> tuple[int, ...]:
+            folder = self._folder_of(image)
+            return (
+                folder.parts == home.parts + named.parts,
+                len(os.path.commonprefix([folder.parts, home.parts])),  # noqa: RUF071
+                folder.telling == home.telling,
+                bool(folder.splits & splits),
+                _key(image.name) in map(_key, names),
+                image.name in names or image.stem in names,
+            )
+
+        fits = [fit(image) for image in images]
+        best = max(fits)
+        return [image for image, its_fit in zip(images, fits, strict=True) if its_fit == best]
+
+    def _folder_of(self, image: Path) -> _Folder:
+        return self._folder(image.parts[self._image_depth : -1])
+
+
+def _folder(parts: tuple[str, ...]) -> _Folder:
+    keys = tuple(_key(part) for part in parts if part not in ("", ".", ".."))
+    return _Folder(keys, tuple(key for key in keys if not is_generic(key)), splits_named(parts))
+
+
+def _key(name: str) -> str:
+    """macOS takes accents apart in file names, and Windows ignores letter case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _path_parts(address: str) -> list[str]:
+    """A path from any system, or a URL -> its last folders and its file name."""
+    if "://" in address or address.startswith(("/data/upload/", "/data/local-files")):
+        url = urlsplit("//host/" + address.partition("://")[2] if "://" in address else address)
+        address = parse_qs(url.query).get("d", [unquote(url.path)])[0]
+    return re.split(r"[\\/]", address.strip())[-32:]

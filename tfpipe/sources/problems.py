@@ -1,0 +1,84 @@
+"""What is wrong with labels, and where."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+
+Where: TypeAlias = int | str | None
+"""A line number, an item of a JSON file such as `shapes[3]`, or the file as a whole."""
+
+Severity: TypeAlias = Literal["error", "warning"]
+"""After an error an image cannot be used; after a warning it can."""
+
+_QUOTED_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Severity
+    kind: str
+    file: str
+    where: Where
+    message: str
+    """The finding and the remedy."""
+    sample: str | None = None
+    """The name of the sample that shows it, if that could be read."""
+    box: int | None = None
+
+    def __str__(self) -> str:
+        return printable(f"{place(self.file, self.where)}: {self.message}")
+
+
+class FileError(InputError):
+    """A file that cannot be used at all."""
+
+    def __init__(self, kind: str, file: PathLike, where: Where, message: str) -> None:
+        self.problem = error(kind, file, where, message)
+        super().__init__(str(self.problem))
+
+    def __reduce__(self) -> tuple[type["FileError"], tuple[str, str, Where, str]]:
+        """Worker processes send their errors home by pickle."""
+        return FileError, (self.problem.kind, self.problem.file, self.problem.where, self.problem.message)
+
+
+def error(kind: str, file: PathLike, where: Where, message: str) -> Problem:
+    return Problem("error", kind, str(file), where, message)
+
+
+def warning(kind: str, file: PathLike, where: Where, message: str) -> Problem:
+    return Problem("warning", kind, str(file), where, message)
+
+
+def place(file: PathLike, where: Where) -> str:
+    return f"{file}" if where is None else f"{file}:{where}"
+
+
+def listing(problems: Iterable[Problem], most_of_a_kind: int | None = None) -> str:
+    """One indented line each, kind by kind, so that a thousand of one kind cannot hide another."""
+    by_kind: dict[str, list[Problem]] = {}
+    for problem in problems:
+        by_kind.setdefault(problem.kind, []).append(problem)
+    lines = []
+    for kind, alike in by_kind.items():
+        shown = alike[:most_of_a_kind]
+        lines += [f"  {problem}" for problem in shown]
+        if len(alike) > len(shown):
+            lines.append(f"  ... and {len(alike) - len(shown):,} more of the kind {kind}; `tfpipe audit` lists all.")
+    return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("x") else "s")
+
+
+def quoted(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]}..."
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal that shows them."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,97 @@
+"""Lines that hold some numbers and then a text, with whatever separator they were saved with."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tfpipe.sources.label_file import read_text
+from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES
+from tfpipe.sources.page import TOO_MANY_BOXES, Page, Shape
+from tfpipe.sources.problems import FileError, counted, error, quoted, warning
+
+_MOST_NUMBERS = 20_000
+_SEPARATOR = re.compile(r'(?:"[^"]*"|[^\s,;]*(?:,\d+(?= *[;\t]))?)[^\S\t]*([,;\t])')
+_DIGITS = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+# Where commas do not separate they are decimal, but 1,234 could be either and so is no number.
+_DIGITS_OR_COMMA = rf"(?:{_DIGITS}|[-+]?(?![1-9]\d{{0,2}},\d{{3}}(?!\d))\d+,\d+)"
+_LEADING_NUMBERS = {
+    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{_MOST_NUMBERS}}}+"),
+    ";": re.compile(rf"(?:\s*+{_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{_MOST_NUMBERS}}}+"),
+    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{_MOST_NUMBERS}}}+"),
+}
+_FIELD_BREAK = re.compile(r'[\s,;"]+')
+_NUMBER = re.compile(_DIGITS)
+_COLUMN_NAME = re.compile(r"(?i)[xy]_?(\d|min|max)?|[wh]|width|height|left|top|right|bottom")
+_USUAL_COLUMNS = re.compile(
+    r"(?i)(x\d,y\d,){4}|(x\d,y\d|xmin,ymin|left,top),(x\d,y\d|xmax,ymax|right,bottom),(?![xy]\d)"
+    r"|class(id)?,(x|cx|xcenter),(y|cy|ycenter),w(idth)?,h(eight)?,"
+)
+
+
+class Row(NamedTuple):
+    text: str
+    separator: str | None
+    """None for spaces and tabs."""
+    numbers: list[float]
+    """Those that it starts with. Some may belong to the transcription."""
+
+    def after(self, count: int) -> str:
+        """What follows the first `count` fields."""
+        fields = self.text.split(self.separator, count)
+        return fields[count].strip() if len(fields) > count else ""
+
+    def finding(self) -> str:
+        rest = self.after(len(self.numbers))
+        return f"found {counted(len(self.numbers), 'number')}" + (f" and then {quoted(rest)}" if rest else "")
+
+
+def parse_row(text: str) -> Row:
+    found = _SEPARATOR.match(text)
+    mark = found[1] if found else " "
+    if text.startswith('"') and len(text) < csv.field_size_limit():
+        text = mark.join(next(csv.reader([text], delimiter=mark, skipinitialspace=True)))
+    separator = mark if mark in ",;" else None
+    leading = _LEADING_NUMBERS[separator].match(text)
+    written = leading[0] if leading else ""
+    fields = (written if separator == "," else written.replace(",", ".")).split(separator)
+    return Row(text, separator, [float(field) for field in fields if field])
+
+
+def filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    """(line number, line), but for empty lines and a spreadsheet's empty rows."""
+    for number, line in enumerate(io.StringIO(text), 1):
+        # Files that were joined have byte-order marks in the middle.
+        line = line.lstrip("\ufeff").strip()
+        if line.strip(',;" \t\x1a'):
+            yield number, line
+
+
+def count_numbers(text: str) -> int:
+    """How many of its first fields are numbers, wherever they stand."""
+    return sum(bool(_NUMBER.fullmatch(field)) for field in _FIELD_BREAK.split(text, 32))
+
+
+def read_rows(file: Path, read: Callable[[Row], Shape]) -> Page:
+    return rows_page(file, read_text(file, MAX_IMAGE_LABEL_BYTES), read)
+
+
+def rows_page(file: Path, text: str, read: Callable[[Row], Shape]) -> Page:
+    """A page with a box for each line. A title or a header above the first box is passed over."""
+    lines = list(islice(filled_lines(text), MAX_BOXES + 1))
+    if len(lines) > MAX_BOXES:
+        raise FileError("over-limit", file, None, TOO_MANY_BOXES)
+    page = Page(file)
+    rows = [(number, parse_row(line)) for number, line in lines]
+    start = next((at for at, (_, row) in enumerate(rows) if row.numbers or count_numbers(row.text) >= 4), 0)
+    for number, row in rows[:start]:
+        names = [name.replace("_", "") for name in _FIELD_BREAK.split(row.text.lstrip("# "), 32)]
+        if sum(bool(_COLUMN_NAME.fullmatch(name)) for name in names) < 2:
+            page.problems.append(warning("title", file, number, f"{quoted(row.text)} is no box, and is passed over."))
+        elif not _USUAL_COLUMNS.match(",".join([*names, ""])):
+            message = f"the columns {quoted(row.text)} are not in the order x1,y1,...,x4,y4,text; put them so."
+            page.problems.append(error("columns", file, number, message))
+    return page.with_shapes(rows[start:], read)

@@ -1,0 +1,90 @@
+"""The ways in which labelling tools write a region, its text and its flags."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tfpipe.sources.page import Shape
+from tfpipe.sources.problems import quoted
+
+_FLAGS = frozenset({"difficult", "illegible", "illegibility", "unreadable", "ignore", "ignored", "iscrowd", "dontcare"})
+_TEXT_KEYS = ("transcription", "text", "utf8_string")
+_NOT_IN_A_NAME = re.compile(r"[\s_'-]")
+
+
+def number(value: Any) -> float:
+    try:
+        if not isinstance(value, bool):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"found {quoted(value)} where a number is expected")
+
+
+def numbers(values: Any, count: int | None = None) -> list[float]:
+    if not isinstance(values, list) or count not in (None, len(values)):
+        raise ValueError(f"found {quoted(values)} where a list of {count or 'some'} numbers is expected")
+    return [number(value) for value in values]
+
+
+def flat_points(points: Any) -> list[float]:
+    """[[x, y], ...] or [x, y, ...] -> x1, y1, x2, y2, ..."""
+    if isinstance(points, list) and points and isinstance(points[0], list):
+        return [value for point in points for value in numbers(point, 2)]
+    return numbers(points)
+
+
+def rectangle(left: float, top: float, right: float, bottom: float, radians: float = 0) -> list[float]:
+    """The corners of an upright rectangle after a clockwise turn about its centre."""
+    corners = [left, top, right, top, right, bottom, left, bottom]
+    return turned(corners, radians, (left + right) / 2, (top + bottom) / 2)
+
+
+def centred_rectangle(x: float, y: float, width: float, height: float, radians: float = 0) -> list[float]:
+    return rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2, radians)
+
+
+def turned(points: list[float], radians: float, x: float, y: float) -> list[float]:
+    """Clockwise on screen, about (x, y)."""
+    if not radians:
+        return points
+    cos, sin = math.cos(radians), math.sin(radians)
+    offsets = [(across - x, down - y) for across, down in zip(points[::2], points[1::2], strict=True)]
+    return [value for dx, dy in offsets for value in (x + dx * cos - dy * sin, y + dx * sin + dy * cos)]
+
+
+def clockwise_radians(attributes: Mapping[str, Any]) -> float:
+    """CVAT's `rotation`, in degrees, which it also writes into its COCO and VOC exports."""
+    return math.radians(number(attributes.get("rotation") or 0))
+
+
+def described(points: list[float], attributes: Mapping[str, Any], category: str = "", text: str = "") -> Shape:
+    """A shape with the text and the "illegible" flag that its attributes or its class give."""
+    named = {name.casefold(): value for name, value in attributes.items()}
+    written = next((str(named[key]) for key in _TEXT_KEYS if named.get(key) not in (None, "")), text)
+    ignore = (
+        means_illegible(category)
+        or means_illegible(text)
+        or means_illegible(str(named.get("legibility")))
+        or any(_is_set(value) for name, value in named.items() if _bare(name) in _FLAGS)
+        or ("legible" in named and not _is_set(named["legible"]))
+    )
+    return Shape(points, written, ignore, category)
+
+
+def outline_only(shape: Shape, kind: str) -> Shape:
+    """A line or some points mark text without giving its extent, so it is neither taught nor counted as background."""
+    return shape._replace(ignore=True, doubt=f"a {quoted(kind)} shape is no region, so it is ignored; draw a box.")
+
+
+def means_illegible(class_name: str) -> bool:
+    return class_name.strip() == "###" or _bare(class_name) in _FLAGS
+
+
+def _bare(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("", name.casefold())
+
+
+def _is_set(value: Any) -> bool:
+    return str(value).strip().casefold() in ("1", "1.0", "true", "yes")
