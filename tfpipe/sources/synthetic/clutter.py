@@ -6,6 +6,7 @@ from random import Random
 import cv2
 import numpy as np
 
+from tfpipe.east.types import Image
 from tfpipe.sources.synthetic.colours import Colour
 from tfpipe.sources.synthetic.fonts import icons
 from tfpipe.sources.synthetic.surface import Box, Surface
@@ -38,6 +39,14 @@ def rule(rng: Random, surface: Surface, span: tuple[float, float], y: float, col
         period = rng.randint(4, 12)
         mask[:, np.arange(mask.shape[1]) % period >= period * 0.65] = 0
     surface.paint(mask, round(span[0]), round(y), colour)
+
+
+def wire(rng: Random, image: Image, colour: Colour) -> None:
+    """A cable, a crease or the stroke of a pen, too thin to hide the text that it crosses."""
+    size = len(image)
+    centre = rng.randrange(size), rng.randrange(size)
+    axes = round(size * log_uniform(rng, 0.05, 2)), round(size * log_uniform(rng, 0.03, 0.4))
+    cv2.ellipse(image, centre, axes, rng.uniform(0, 180), 0, rng.uniform(120, 360), colour, 1, cv2.LINE_AA)
 
 
 def pattern(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:

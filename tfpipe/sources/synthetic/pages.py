@@ -49,7 +49,7 @@ class _Column:
 
 
 def draw_page(stage: Stage) -> Picture:
-    face = text_face(stage.rng, stage.fonts, log_uniform(stage.rng, 9, 24))
+    face = text_face(stage.rng, stage.fonts, log_uniform(stage.rng, 8, 22))
     columns = 2 if face.cap_px * 35 < stage.size and stage.rng.random() < 0.35 else 1
     blocks = [_paragraph] * 6 + [_heading, _heading, _table, _fields, _illustration, _Column.rule]
     return _capture(stage, _print(stage, face, stage.size, columns, blocks))
@@ -58,7 +58,7 @@ def draw_page(stage: Stage) -> Picture:
 def draw_receipt(stage: Stage) -> Picture:
     rng = stage.rng
     fixed_width = [path for path in stage.fonts if "Mono" in path.name or "cmtt" in path.name]
-    face = text_face(rng, fixed_width if rng.random() < 0.55 else stage.fonts, log_uniform(rng, 10, 28))
+    face = text_face(rng, fixed_width if rng.random() < 0.55 else stage.fonts, log_uniform(rng, 9, 28))
     face = replace(face, stretch=rng.uniform(0.62, 1.05))
     width = min(round(face.cap_px * rng.uniform(26, 40)), stage.size)
     blocks = [
@@ -154,9 +154,21 @@ def _illustration(column: _Column) -> None:
         area[:] = background(stage.rng, stage.photos, area.shape[1], area.shape[0])
 
 
+def _wear(stage: Stage, paper: Surface) -> None:
+    """Fades the print in upright streaks, as a tired thermal head does."""
+    height, width = paper.pixels.shape[:2]
+    streaks = np.array([[stage.rng.random() ** 4 * 170 for _ in range(width // 3)]], np.uint8)
+    red, green, blue = paper.pixels[0, 0].tolist()
+    paper.paint(cv2.resize(streaks, (width, height)), 0, 0, (red, green, blue, 255))
+
+
 def _capture(stage: Stage, paper: Surface) -> Picture:
     rng, size = stage.rng, stage.size
     is_photo = rng.random() < 0.35
+    for _ in range(rng.choice((0, 0, 0, 1, 2))):
+        clutter.wire(rng, paper.pixels, colours.any_colour(rng))
+    if rng.random() < 0.25:
+        _wear(stage, paper)
     if rng.random() < 0.6:
         add_grain(rng, paper.pixels, rng.uniform(1, 7), log_uniform(rng, 2, 80))
     height, width = paper.pixels.shape[:2]

@@ -34,17 +34,21 @@ class _Layout(NamedTuple):
 def draw_street(stage: Stage) -> Picture:
     rng, size = stage.rng, stage.size
     image = background(rng, stage.photos, size, size)
-    largest = size * (0.4 if rng.random() < 0.3 else 0.13)
-    count = round(rng.randint(3, 14) * max(size / 512, 0.5)) if rng.random() < 0.97 else 0
+    largest = size * (rng.choice((0.4, 0.15, 0.08, 0.06)))
+    count = round(rng.randint(4, 18) * max(size / 512, 0.5)) if rng.random() < 0.97 else 0
     taken: list[FloatArray] = []
     signs = []
-    for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
+    for cap_px in sorted((log_uniform(rng, 9, max(largest, 20)) for _ in range(count)), reverse=True):
         layout = _lay_out(stage, cap_px)
         if (outline := _find_room(rng, layout, size, taken)) is not None:
             taken.append(outline)
             signs.append(_put_up(rng, layout, outline, image))
+    for _ in range(rng.choice((0, 0, 0, 1, 3))):
+        clutter.wire(rng, image, colours.muted_colour(rng))
     camera.light_unevenly(rng, image, darkest=0.6)
-    blur_px = camera.blur(rng, image, most_px=2.2)
+    if rng.random() < 0.35:
+        camera.add_glare(rng, image)
+    blur_px = camera.blur(rng, image, most_px=2.4)
     camera.add_sensor_noise(rng, image)
     return Picture(image, signs, blur_px, rng.randint(35, 92))
 

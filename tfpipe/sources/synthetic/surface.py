@@ -19,6 +19,16 @@ Box = tuple[int, int, int, int]
 """Left, top, right, bottom."""
 
 LEFT, CENTRE, RIGHT = 0.0, 0.5, 1.0
+_EFFECT_SHARES = {
+    "plain": 38,
+    "outline": 10,
+    "hollow": 4,
+    "shadow": 14,
+    "glow": 12,
+    "gradient": 8,
+    "heavy": 11,
+    "dots": 3,
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Ink:
     outline: tuple[Colour, float] | None = None
     shadow: tuple[Colour, float, float] | None = None
     """Its colour, how far it falls, and how soft it is. A soft one that does not fall is a glow."""
+    swell: float = 0
+    """How far strokes are thickened, for the black weights that the fonts lack."""
     dots_per_cap: int = 0
     """As a matrix printer or a display of lamps breaks letters up."""
 
@@ -52,10 +64,13 @@ class Surface:
         text = face.fitting(text, span[1] - span[0])
         if not text:
             return 0
-        margin = math.ceil(0.3 * face.cap_px) if ink.outline or ink.shadow else 0
+        margin = math.ceil(0.3 * face.cap_px) if ink.outline or ink.shadow or ink.swell else 0
         mask, boxes, origin = face.render(text, margin)
         width = face.width(text)
         x, y = round(span[0] + align * (span[1] - span[0] - width)) - origin[0], round(baseline) - origin[1]
+        if spread := round(ink.swell * face.cap_px):
+            mask = cv2.dilate(mask, np.ones((2 * spread + 1, 2 * spread + 1), np.uint8))
+            boxes += (-spread, -spread, spread, spread)
         if ink.dots_per_cap and (pitch := round(face.cap_px / ink.dots_per_cap)) >= 3:
             mask[::pitch] //= 4
             mask[:, ::pitch] //= 2
@@ -93,21 +108,25 @@ def display_ink(rng: Random, tones: Tones, cap_px: float) -> Ink:
     """An ink that can be read on `tones`. Where no colour alone can be, it has an outline."""
     colour = colours.contrasting(rng, tones)
     opposite = colours.contrasting(rng, colours.tones_of(colour))
-    outline = opposite, rng.uniform(0.03, 0.08)
+    thickness = rng.uniform(0.03, 0.08)
     if colours.contrast(colour, tones) < colours.MIN_CONTRAST:
-        return Ink(colour, outline=outline)
-    draw = rng.random() if cap_px >= 16 else 1
-    if draw < 0.08 and colours.contrast(opposite, tones) > 30:
-        return Ink(colour, outline=outline)
-    if 0.08 < draw < 0.12 and cap_px >= 28:
-        return Ink(opposite, outline=(colour, outline[1]))
-    if draw < 0.26 and colours.luma(colour) > 110:
-        return Ink(colour, shadow=(colours.grey(rng.uniform(0, 40)), rng.uniform(0.03, 0.1), rng.uniform(0, 0.08)))
-    if draw < 0.32 and colours.luma(colour) > tones[1] + 120:
-        return Ink(colour, shadow=(colours.shifted(rng, colour, 60), 0, rng.uniform(0.1, 0.25)))
-    if draw < 0.4:
-        return Ink(colour, lower_colour=colours.shifted(rng, colour, 45))
-    return Ink(colour, dots_per_cap=rng.randint(7, 12) if draw < 0.43 else 0)
+        return Ink(colour, outline=(opposite, thickness))
+    match rng.choices(list(_EFFECT_SHARES), list(_EFFECT_SHARES.values()))[0] if cap_px >= 16 else "plain":
+        case "outline" if colours.contrast(opposite, tones) > 30:
+            return Ink(colour, outline=(opposite, thickness))
+        case "hollow" if cap_px >= 28:
+            return Ink(opposite, outline=(colour, thickness))
+        case "shadow" if colours.luma(colour) > 110:
+            return Ink(colour, shadow=(colours.grey(rng.uniform(0, 40)), rng.uniform(0.03, 0.1), rng.uniform(0, 0.08)))
+        case "glow" if colours.luma(colour) > tones[1] + 120:
+            return Ink(colour, shadow=(colours.shifted(rng, colour, 60), 0, rng.uniform(0.1, 0.25)))
+        case "gradient":
+            return Ink(colour, lower_colour=colours.shifted(rng, colour, 45))
+        case "heavy":
+            return Ink(colour, swell=rng.uniform(0.02, 0.04))
+        case "dots":
+            return Ink(colour, dots_per_cap=rng.randint(7, 12))
+    return Ink(colour)
 
 
 def lay_over(scene: Image, layer: Image, x: int, y: int) -> None:

@@ -10,7 +10,8 @@ from tfpipe.east.augment import Augmentation
 from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
-from tfpipe.sources.synthetic.scenes import Level, Scenes
+from tfpipe.sources.synthetic import Scenes
+from tfpipe.sources.synthetic.labelling import Level
 
 _RANGES = {"count": (1, 10**10), "files": (1, 99_999), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
