@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from tfpipe.cli.audit import FormatOption, ImagesOption
 from tfpipe.cli.output import JsonFlag, given, report
 from tfpipe.errors import InputError
 
@@ -19,8 +20,6 @@ def _option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False, **settings)
 
 
-ImagesOption = Annotated[Path | None, _option("DIR", "Where the images are.")]
-FormatOption = Annotated[str | None, _option("NAME", "The label format.")]
 GeometryOption = Annotated[
     Literal["RBOX", "QUAD"] | None, _option("RBOX|QUAD", "The kind of geometry map.", case_sensitive=False)
 ]

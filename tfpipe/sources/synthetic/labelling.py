@@ -16,6 +16,7 @@ Level = Literal["word", "line"]
 
 _LEGIBLE_PX_PER_BLUR_PX = 7.5
 _LEGIBLE_CONTRAST = 28
+_LEGIBLE_CONTRAST_TIMES_PX = 420  # Small letters need more.
 _HEIGHT_PER_LETTER_WIDTH = 2.4  # Letters narrower than this are as hard to read as smaller ones.
 _ALONG, _DOWN = (grid.ravel() for grid in np.meshgrid(np.linspace(0.02, 0.98, 23), np.linspace(0.1, 0.9, 5)))
 _PROBES = np.stack([(1 - _ALONG) * (1 - _DOWN), _ALONG * (1 - _DOWN), _ALONG * _DOWN, (1 - _ALONG) * _DOWN], axis=1)
@@ -34,7 +35,9 @@ def label(picture: Picture, level: Level) -> tuple[Quads, Flags, tuple[str, ...]
     letter_px = np.minimum(height, _HEIGHT_PER_LETTER_WIDTH * width / [len(text) for text in texts])
     is_small = letter_px < max(MIN_TEXT_PX, _LEGIBLE_PX_PER_BLUR_PX * picture.blur_px)
     is_cut = np.abs(quads - size / 2).max(axis=(1, 2)) > size / 2 + 0.1 * height
-    ignore = is_small | is_cut | (_contrasts(picture.image, quads) < _LEGIBLE_CONTRAST)
+    contrast = _contrasts(picture.image, quads)
+    is_faint = (contrast < _LEGIBLE_CONTRAST) | (contrast * letter_px < _LEGIBLE_CONTRAST_TIMES_PX)
+    ignore = is_small | is_cut | is_faint
     shown = np.flatnonzero(~are_outside(quads, (size, size)))
     return quads[shown], ignore[shown], tuple(texts[place] for place in shown)
 

@@ -11,13 +11,13 @@ from typing import Any
 import tfpipe
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
+from tfpipe.parallel import map_in_order
 from tfpipe.records import Manifest, Staging, find_splits, is_data_set
 from tfpipe.sources.counts import BoxCounts
 from tfpipe.tasks.generate.local import run_locally
 from tfpipe.tasks.generate.makers import Maker, Tally, sample_digest
 from tfpipe.tasks.generate.request import DataRequest
 from tfpipe.tasks.generate.work import ShardJob, Work, Written, shard_jobs, work_out
-from tfpipe.tasks.generate.workers import map_in_order
 
 _logger = logging.getLogger(__name__)
 

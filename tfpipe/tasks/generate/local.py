@@ -4,10 +4,10 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
+from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
 from tfpipe.tasks.generate.makers import Made, Maker
 from tfpipe.tasks.generate.work import ShardJob, Written, write_job
-from tfpipe.tasks.generate.workers import map_in_order
 
 _PROCESS_START_SECONDS = 1.5
 

@@ -1,5 +1,6 @@
 """What data set to make."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -70,13 +71,9 @@ class DataRequest:
 
     def settings(self) -> dict[str, Any]:
         """As JSON values, without the paths: it is the files' content that counts, wherever they lie."""
-        settings = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in _PATHS}
-        settings["split"] = self.split and [[name, share] for name, share in self.split.items()]
-        settings["augmentation"] = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in asdict(self.augmentation).items()
-        }
-        return settings
+        settings = {name: value for name, value in asdict(self).items() if name not in _PATHS}
+        settings["split"] = self.split and list(self.split.items())  # Their order matters.
+        return json.loads(json.dumps(settings))
 
     def _refuse(self, names: tuple[str, ...], what: str) -> None:
         for setting in fields(self):

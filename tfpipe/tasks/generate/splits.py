@@ -34,12 +34,13 @@ def consecutive(items: Sequence[_Item], shares: Mapping[str, float]) -> dict[str
 
 
 def split_samples(
-    samples: Sequence[Sample], shares: Mapping[str, float] | None, seed: int | None
+    samples: Sequence[Sample], shares: Mapping[str, float] | None, seed: int | None, count: int | None
 ) -> Mapping[str, Sequence[Sample]]:
-    """Without shares, the source's own splits, or else one split named ''."""
+    """Without shares, the source's own splits, or else one split named ''. Of each, the first `count`."""
     own = _own_splits(samples)
     if shares is None:
-        return own or {"": samples}
+        return {name: members[:count] for name, members in (own or {"": samples}).items()}
+    samples = samples[:count]
     if own:
         _logger.warning(
             "the source's own splits (%s) are mixed and divided again; omit --split to keep them", ", ".join(own)

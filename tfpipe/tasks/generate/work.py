@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfpipe.errors import InputError
+from tfpipe.parallel import map_in_order
 from tfpipe.records import Shard, write_shard
 from tfpipe.sources.images import find_images
 from tfpipe.sources.labels import read_labels
@@ -15,7 +16,6 @@ from tfpipe.sources.synthetic.fonts import find_fonts
 from tfpipe.tasks.generate.makers import EastMaker, Made, Maker, Part, Record, RowMaker, Tally, content_digest
 from tfpipe.tasks.generate.request import DataRequest
 from tfpipe.tasks.generate.splits import consecutive, is_held_out, split_samples
-from tfpipe.tasks.generate.workers import map_in_order
 
 _DEFAULT_SCENES = 1000
 _DEFAULT_SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
@@ -59,7 +59,7 @@ def work_out(request: DataRequest) -> Work:
         digest = sum(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))
         return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
     samples = read_labels(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
-    splits = split_samples(samples[: request.count], request.split, request.seed)
+    splits = split_samples(samples, request.split, request.seed, request.count)
     return Work(EastMaker(seed, request.geometry, request.augmentation, None), _parts(request, splits))
 
 

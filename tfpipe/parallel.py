@@ -23,22 +23,22 @@ from tfpipe.machine import usable_cores
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
-_TASKS_AHEAD_PER_CORE = 3
+_TASKS_AHEAD_PER_WORKER = 3
 _ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
 def map_in_order(
-    function: Callable[[_Task], _Result], tasks: Iterable[_Task], *, processes: bool = False
+    function: Callable[[_Task], _Result], tasks: Iterable[_Task], workers: int | None = None, *, processes: bool = False
 ) -> Generator[_Result, None, None]:
     """Threads start at once but share the GIL; processes take about a second to start. Close it to stop early."""
-    cores = usable_cores()
+    workers = workers or usable_cores()
     with contextlib.ExitStack() as stack:
-        threads = ThreadPoolExecutor(cores)
+        threads = ThreadPoolExecutor(workers)
         stack.callback(threads.shutdown, cancel_futures=True)
-        if processes and cores > 1:
-            function = _Processes(function, [stack.enter_context(_worker()) for _ in range(cores)])
+        if processes and workers > 1:
+            function = _Processes(function, [stack.enter_context(_worker()) for _ in range(workers)])
         submitted = (threads.submit(function, task) for task in tasks)
-        ahead = collections.deque(itertools.islice(submitted, _TASKS_AHEAD_PER_CORE * cores))
+        ahead = collections.deque(itertools.islice(submitted, _TASKS_AHEAD_PER_WORKER * workers))
         while ahead:
             result = ahead.popleft().result()
             ahead.extend(itertools.islice(submitted, 1))
@@ -77,7 +77,7 @@ class _Processes:
 @contextlib.contextmanager
 def _worker() -> Generator[subprocess.Popen, None, None]:
     worker = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"import {__name__} as workers; workers._serve()"],
+        [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
