@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import IO, NamedTuple
 import cv2
 import numpy as np
 import PIL.Image
+import simplejpeg
 from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ImageFile import ImageFile
 
@@ -34,6 +36,7 @@ _READERS: dict[bytes, type[ImageFile]] = {
 }
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, KeyError, TypeError, struct.error, cv2.error)
+_JPEG_DAMAGE = re.compile(r"(?i)premature end|bad huffman|bad arithmetic|instead of RST|marker type|JPEG process")
 _ORIENTATION_TAG = 0x0112
 _JPEG_SETTINGS = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 
@@ -70,11 +73,12 @@ def storable_bytes(source: PathLike | bytes) -> bytes:
     """A JPEG or PNG that TensorFlow, OpenCV and Pillow all decode to the upright picture: the original if it is one."""
     with _opened(source) as (picture, file):
         if _is_plain(picture) and _orientation(picture) == 1:
-            if picture.format == "PNG" or not _ends_as_usual(picture, file):
-                _decode(picture, file)
             content = _content(file)
+            if picture.format == "JPEG":
+                if _decode_jpeg(content, colorspace="GRAY", min_height=1, min_width=1) is not None:
+                    return content
             # OpenCV alone obeys an orientation that follows a PNG's pixels.
-            if picture.format == "JPEG" or b"eXIf" not in content:
+            elif _decode_png(content) is not None and b"eXIf" not in content:
                 return content
         pixels = cv2.cvtColor(_decode(picture, file), cv2.COLOR_RGB2BGR)
         suffix, settings = (".jpg", _JPEG_SETTINGS) if picture.format == "JPEG" else (".png", ())
@@ -148,6 +152,15 @@ def _is_plain(picture: ImageFile) -> bool:
 
 
 def _ends_as_usual(picture: ImageFile, file: IO[bytes]) -> bool:
+    size = file.seek(0, os.SEEK_END)
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        strips = (
+            picture.tag_v2.get(tag, ()) for tag in (TiffImagePlugin.STRIPOFFSETS, TiffImagePlugin.STRIPBYTECOUNTS)
+        )
+        return all(start + length <= size for start, length in zip(*strips, strict=False))
+    if picture.format == "BMP":
+        file.seek(2)
+        return int.from_bytes(file.read(4), "little") == size
     ending = _ENDINGS.get(picture.format or "", b"")
     file.seek(-len(ending), os.SEEK_END)
     return file.read() == ending
@@ -161,11 +174,26 @@ def _content(file: IO[bytes]) -> bytes:
 def _decode(picture: ImageFile, file: IO[bytes]) -> Image:
     orientation = _orientation(picture)
     pixels = None
-    # Pillow judges a file with an unusual end: some OpenCV versions fill what is missing with grey.
-    if _is_plain(picture) and _ends_as_usual(picture, file):
-        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-        pixels = cv2.imdecode(np.frombuffer(_content(file), np.uint8), flags)
-    return _upright(_decode_with_pillow(picture) if pixels is None else np.asarray(pixels, np.uint8), orientation)
+    if _is_plain(picture):
+        pixels = (_decode_jpeg if picture.format == "JPEG" else _decode_png)(_content(file))
+    return _upright(_decode_with_pillow(picture) if pixels is None else pixels, orientation)
+
+
+def _decode_jpeg(content: bytes, **settings: str | int) -> Image | None:
+    """None for a file that is odd but whole. OpenCV and Pillow would paint over damage without a word."""
+    try:
+        return simplejpeg.decode_jpeg(content, strict=True, **settings)
+    except ValueError as error:
+        if _JPEG_DAMAGE.search(str(error)):
+            raise
+        return None
+
+
+def _decode_png(content: bytes) -> Image | None:
+    """None where Pillow should judge the file, and say what is wrong with it."""
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags) if content.endswith(_ENDINGS["PNG"]) else None
+    return None if pixels is None else np.asarray(pixels, np.uint8)
 
 
 def _decode_with_pillow(picture: PIL.Image.Image) -> Image:

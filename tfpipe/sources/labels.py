@@ -6,7 +6,7 @@ from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.sources.problems import counted, listing
 from tfpipe.sources.sample import Sample
-from tfpipe.sources.survey import survey
+from tfpipe.sources.survey import Survey, survey
 
 _logger = logging.getLogger(__name__)
 _ERRORS_OF_A_KIND, _NOTES_OF_A_KIND = 100, 3
@@ -19,11 +19,20 @@ def read_labels(
 
     One `InputError` lists the errors of all files; `skip_bad` leaves their images out instead, and logs how many.
     """
+    return checked_survey(source, images=images, format=format, skip_bad=skip_bad).samples
+
+
+def checked_survey(
+    source: PathLike, *, images: PathLike | None = None, format: str | None = None, skip_bad: bool = False
+) -> Survey:
+    """The same as `read_labels`, with the format that was recognised and the count of what was skipped."""
     found = survey(source, images, format)
     errors = [problem for problem in found.problems if problem.severity == "error"]
     warnings = [problem for problem in found.problems if problem.severity == "warning"]
     if errors and not (skip_bad and found.samples):
-        remedy = f"Mend them, or pass --skip-bad to use the {counted(len(found.samples), 'sound image')}."
+        remedy = (
+            f"Mend them, or run `tfpipe gen-data --skip-bad` to use the {counted(len(found.samples), 'sound image')}."
+        )
         heading = f"{source}: {counted(len(errors), 'error')} in the labels, read as {found.format}:"
         raise InputError("\n".join([heading, listing(errors, _ERRORS_OF_A_KIND), remedy][: 3 if found.samples else 2]))
     if errors:
@@ -32,4 +41,4 @@ def read_labels(
     if warnings:
         flaws = counted(len(warnings), "flaw")
         _logger.warning("%s: %s in usable labels:\n%s", source, flaws, listing(warnings, _NOTES_OF_A_KIND))
-    return found.samples
+    return found

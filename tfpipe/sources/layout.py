@@ -78,12 +78,15 @@ def _with_images_beside(layout: Layout) -> Layout:
     siblings = _siblings(folder)
     homes = [sibling for sibling in siblings if _holds(sibling.name, _IMAGE_WORDS)]
     # Only a folder that says it holds labels is taken to be part of something larger, as `annotations` is in COCO.
-    if not homes and _holds(folder.name, _LABEL_WORDS):
+    is_a_part = not homes and _holds(folder.name, _LABEL_WORDS)
+    if is_a_part:
         homes = [sibling for sibling in siblings if _holds_only_images(sibling)]
     images = [image for home in homes for image in find_images(home)]
+    if is_a_part:
+        images += [file for file in sorted(folder.parent.glob("[!.]*")) if is_image(file)]
     if not images:
         return layout
-    _logger.info("Looking for the images in %s", ", ".join(map(str, homes)))
+    _logger.info("Looking for the images in %s", ", ".join(map(str, homes or [folder.parent])))
     labels = [folder / label.relative_to(layout.label_root) for label in layout.labels]
     return Layout(folder.parent, labels, folder.parent, images, images_are_beside=True)
 

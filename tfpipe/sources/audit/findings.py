@@ -15,7 +15,7 @@ from tfpipe.files import PathLike
 from tfpipe.machine import memory_limit_bytes, usable_cores
 from tfpipe.progress import progress
 from tfpipe.sources.audit.duplicates import Thumbnail, find_copies, thumbnail
-from tfpipe.sources.counts import BoxCounts, BoxKind, box_kinds, count_boxes
+from tfpipe.sources.counts import BoxCounts, count_boxes
 from tfpipe.sources.images import read_image
 from tfpipe.sources.layout import are_other_splits, splits_named
 from tfpipe.sources.limits import MAX_PIXELS
@@ -108,10 +108,6 @@ def measures(sample: Sample) -> dict[str, FloatArray]:
     # A narrow character or a short word is taller than wide without being turned.
     degrees = np.degrees(radians) + 90 * (height > 2 * width).astype(np.float32)
     return dict(zip(_BIN_EDGES, (short, (degrees + 90) % 180 - 90, long / np.maximum(short, 1e-6)), strict=True))
-
-
-def kinds_of(entry: Entry) -> list[BoxKind]:
-    return [BoxKind(kind) for kind in box_kinds(entry.sample.quads, entry.sample.ignore, entry.size)]
 
 
 def _decode_all(

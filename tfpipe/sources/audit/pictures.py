@@ -15,8 +15,8 @@ from tfpipe.east.draw import GREEN, GREY, RED, draw_quads
 from tfpipe.east.types import Image
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike, atomic_path
-from tfpipe.sources.audit.findings import Audit, Entry, kinds_of, measures
-from tfpipe.sources.counts import BoxKind
+from tfpipe.sources.audit.findings import Audit, Entry, measures
+from tfpipe.sources.counts import BoxKind, box_kinds
 from tfpipe.sources.images import read_image
 from tfpipe.sources.problems import place, printable
 
@@ -72,7 +72,7 @@ def _flaws(audit: Audit) -> Iterator[_Case]:
     for entry in audit.entries:
         for problem in entry.problems:
             if problem.box is not None:
-                case = _Case(entry, problem.box, problem.kind, place(Path(problem.file).name, problem.where))
+                case = _Case(entry, problem.box, problem.kind, place(problem.file, problem.where))
                 by_kind.setdefault(problem.kind, []).append(case)
     return islice((case for turn in zip_longest(*by_kind.values()) for case in turn if case), _MOST_FLAWS)
 
@@ -90,18 +90,18 @@ def _extremes(audit: Audit) -> Iterator[_Case]:
         for entry, values in measured:
             ranks = np.where(entry.sample.ignore, -np.inf, sign * np.abs(values[name]))
             box = int(ranks.argmax())
-            ranked.append((ranks[box], _Case(entry, box, finding.format(values[name][box]), entry.sample.name)))
+            ranked.append((ranks[box], _Case(entry, box, finding.format(values[name][box]), entry.path)))
         yield from (case for _, case in heapq.nlargest(2, ranked, key=lambda pair: pair[0]))
 
 
 def _fullest(audit: Audit) -> Iterator[_Case]:
     """Whole images, in which labels that were all misread in the same way show best."""
-    for entry in heapq.nlargest(_COLUMNS, audit.entries, key=lambda entry: int((~entry.sample.ignore).sum())):
-        yield _Case(entry, None, f"most boxes: {len(entry.sample.quads):,}", entry.sample.name)
+    for entry in heapq.nlargest(_COLUMNS, audit.entries, key=lambda entry: len(entry.sample.quads)):
+        yield _Case(entry, None, f"most boxes: {len(entry.sample.quads):,}", entry.path)
 
 
 def _tile(case: _Case) -> Image:
-    sample, kinds = case.entry.sample, np.array(kinds_of(case.entry), int)
+    sample, kinds = case.entry.sample, box_kinds(case.entry.sample.quads, case.entry.sample.ignore, case.entry.size)
     tile_size = np.array([_TILE_WIDTH, _TILE_HEIGHT])
     # A box outside the image is shown with the image, to tell how far off it is.
     shown = np.array([(0, 0), case.entry.size[::-1]], np.float32)
@@ -121,5 +121,7 @@ def _tile(case: _Case) -> Image:
     shrunk = cv2.resize(image, size.tolist(), interpolation=cv2.INTER_AREA)
     tile = np.asarray(cv2.warpAffine(shrunk, matrix, tile_size.tolist(), borderValue=_BACKGROUND), np.uint8)
     quads = (sample.quads * zoom + shift).astype(np.float32)
-    tile = draw_quads(draw_quads(tile, quads[kinds != BoxKind.USABLE], GREY), quads[kinds == BoxKind.USABLE], GREEN)
-    return tile if case.box is None else draw_quads(tile, quads[[case.box]], RED)
+    chosen, usable = np.arange(len(quads)) == case.box, kinds == BoxKind.USABLE
+    for boxes, colour in ((~chosen & ~usable, GREY), (~chosen & usable, GREEN), (chosen, RED)):
+        tile = draw_quads(tile, quads[boxes], colour)
+    return tile

@@ -1,0 +1,280 @@
+"""The same two boxes, one of them illegible, as each tool writes them; and each tool's peculiarities."""
+
+import base64
+import json
+import math
+
+import numpy as np
+import pytest
+
+from tfpipe.errors import InputError
+from tfpipe.sources.formats.table import FORMATS
+from tfpipe.sources.images import image_size
+from tfpipe.sources.labels import read_labels
+from tfpipe.sources.survey import survey
+
+WORD, BLUR = [[10, 10], [110, 10], [110, 40], [10, 40]], [[20, 50], [90, 50], [90, 80], [20, 80]]
+FLAT_WORD, FLAT_BLUR = np.ravel(WORD).tolist(), np.ravel(BLUR).tolist()
+SIZE = {"width": 200, "height": 100}
+
+
+def voc(*objects, size="<size><width>200</width><height>100</height></size>"):
+    return f"<annotation>{size}" + "".join(f"\n<object>{content}</object>" for content in objects) + "</annotation>"
+
+
+def bndbox(*values):
+    return "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>".format(*values)
+
+
+def cvat(shapes):
+    return f'<annotations><image name="a.png" width="200" height="100">\n{shapes}</image></annotations>'
+
+
+def coco(*annotations, **more):
+    annotations = [{"image_id": 7} | annotation for annotation in annotations]
+    return json.dumps({"images": [{"id": 7, "file_name": "a.png"} | SIZE], "annotations": annotations} | more)
+
+
+def labelme(*shapes, **more):
+    return json.dumps({"shapes": shapes, "imagePath": "..\\old\\a.png", "imageWidth": 200, "imageHeight": 100} | more)
+
+
+def region(id, **value):
+    return {"id": id, "original_width": 200, "original_height": 100, "value": value}
+
+
+def label_studio(*results, annotations=None):
+    annotations = annotations or [{"result": results}]
+    return json.dumps([{"data": {"ocr": "/data/upload/3/0a1b2c3d-a.png"}, "annotations": annotations}, {"data": {}}])
+
+
+PER_CENT = {"x": 5, "y": 10, "width": 50, "height": 30}
+PADDLE = [{"transcription": "Sale", "points": WORD}, {"transcription": "x", "points": BLUR, "difficult": True}]
+COCO_TEXT = {
+    "1": {"image_id": 7, "mask": FLAT_WORD, "utf8_string": "Sale", "legibility": "legible"},
+    "2": {"image_id": 7, "bbox": [20, 50, 70, 30], "legibility": "illegible"},
+}
+MMOCR = [{"polygon": FLAT_WORD, "text": "Sale", "ignore": False}, {"bbox": [20, 50, 90, 80], "ignore": True}]
+
+# (format, file, content, the first box's text)
+SAME_BOXES = [
+    ("icdar2015", "gt_a.txt", "10,10,110,10,110,40,10,40,Sale\n20,50,90,50,90,80,20,80,###", "Sale"),
+    ("icdar2015", "box/a.csv", "10,10,110,10,110,40,10,40,NO 5, JALAN\n20,50,90,50,90,80,20,80,###", "NO 5, JALAN"),
+    ("icdar2013", "gt_a.txt", '10, 10, 110, 40, "5\\" disk"\n20, 50, 90, 80, "###"', '5" disk'),
+    ("mlt", "a.txt", "10,10,110,10,110,40,10,40,Arabic,متحف\n20,50,90,50,90,80,20,80,None,###", "متحف"),
+    ("td500", "a.gt", "0 0 10 10 100 30 0.000000\n1 1 20 50 70 30 0.000000", ""),
+    ("polygons", "a.png.txt", "10,10,60,10,110,10,110,40,60,35,10,40,2015\n20,50,90,50,90,80,20,80,###", "2015"),
+    ("polygons", "a.txt", "10,10,60,10,110,10,110,40,60,40,10,40,####Sale\n20,50,90,50,90,80,20,80,#######", "Sale"),
+    (
+        "polygons",
+        "poly_gt_a.txt",
+        "x: [[ 10  60 110\n 110  10]], y: [[10 15 10 40\n 40]], ornt: [u'c'], transcriptions: [u\"Joe's\"]\n"
+        "x: [[20 90 90 20]], y: [[50 50 80 80]], ornt: [u'#'], transcriptions: [u'#']",
+        "Joe's",
+    ),
+    ("paddleocr", "Label.txt", f"photos/a.png\t{json.dumps(PADDLE)}\n", "Sale"),
+    (
+        "coco",
+        "instances.json",
+        coco(
+            {"segmentation": [FLAT_WORD], "text": "Sale"}, {"bbox": [20, 50, 70, 30], "segmentation": {}, "iscrowd": 1}
+        ),
+        "Sale",
+    ),
+    ("coco-text", "text.json", json.dumps({"anns": COCO_TEXT, "imgs": {"7": {"id": 7, "file_name": "a.png"}}}), "Sale"),
+    ("mmocr", "textdet.json", json.dumps({"data_list": [{"img_path": "a.png", "instances": MMOCR} | SIZE]}), "Sale"),
+    (
+        "doctr",
+        "labels.json",
+        json.dumps({"a.png": {"img_dimensions": [200, 100], "polygons": {"words": [WORD], "illegible": [BLUR]}}}),
+        "",
+    ),
+    (
+        "labelme",
+        "a.json",
+        labelme(
+            {"label": "Sale", "points": [[110, 40], [10, 10]], "shape_type": "rectangle"},
+            {"label": "x", "points": BLUR, "flags": {"difficult": True}},
+        ),
+        "Sale",
+    ),
+    (
+        "labelme",
+        "a.json",
+        labelme(
+            {"label": "text", "description": "Sale", "points": WORD, "shape_type": "rotation", "difficult": False},
+            {"label": "text", "description": "", "points": BLUR, "shape_type": "rectangle", "difficult": True},
+        ),
+        "Sale",
+    ),
+    (
+        "cvat",
+        "annotations.xml",
+        cvat(
+            '<box xtl="10" ytl="10" xbr="110" ybr="40"><attribute name="Text">S&amp;S</attribute></box><tag label="x"/>'
+            '<polygon points="20,50;90,50;90,80;20,80"><attribute name="illegible">true</attribute></polygon>'
+        ),
+        "S&S",
+    ),
+    (
+        "label-studio",
+        "project-3.json",
+        label_studio(
+            region("a", **PER_CENT),
+            region("a", **PER_CENT, labels=["Text"]),
+            region("a", **PER_CENT, text=["Sale"]),
+            region("b", points=[[10, 50], [45, 50], [45, 80], [10, 80]], polygonlabels=["Illegible"]),
+            region("c", choices=["Outdoors"]),
+        ),
+        "Sale",
+    ),
+    (
+        "voc",
+        "a.xml",
+        voc(
+            f"<name>Sale</name><difficult>0</difficult>{bndbox(10, 10, 110, 40)}",
+            f"<name>x</name><difficult>1</difficult>{bndbox(20, 50, 90, 80)}",
+        ),
+        "Sale",
+    ),
+]
+each_format = pytest.mark.parametrize(("format", "name", "content", "text"), SAME_BOXES, ids=[c[0] for c in SAME_BOXES])
+
+
+@pytest.fixture
+def labelled(files):
+    return lambda name, content: files({"a.png": (200, 100), name: content})
+
+
+@each_format
+def test_a_format_is_recognised_and_gives_the_same_boxes(labelled, format, name, content, text):
+    root = labelled(name, "\ufeff" + content.replace("\n", "\r\n"))
+    for found in (survey(root), survey(root / name), survey(root, format=format.upper())):
+        assert (found.format, found.problems) == (format, [])
+        (sample,) = found.samples
+        np.testing.assert_allclose(sample.quads, [WORD, BLUR], atol=1e-3)
+        assert (sample.name, sample.texts[0], sample.ignore.tolist()) == ("a.png", text, [False, True])
+
+
+def test_every_format_is_in_that_comparison_but_yolo_which_has_no_flag():
+    assert {format.name for format in FORMATS} - {case[0] for case in SAME_BOXES} == {"yolo"}
+
+
+@each_format
+def test_a_damaged_file_never_gives_anything_but_boxes_or_an_input_error(labelled, format, name, content, text):
+    rng, refused = np.random.default_rng(0), 0
+    root = labelled(name, content)
+    for _ in range(40):
+        start = rng.integers(len(content))
+        junk = rng.choice(["", "null", "[]", "{}", '"', "-", "1e99", "NaN", "<", "\n"])
+        (root / name).write_text(content[:start] + junk + content[start + rng.integers(1, 6) :], "utf-8")
+        try:
+            assert all(np.isfinite(sample.quads).all() for sample in read_labels(root))
+        except InputError:
+            refused += 1
+    assert refused
+
+
+# A 100x20 box about (100, 50), turned clockwise on screen by the angle whose sine is 0.6.
+TURNED = [[66, 12], [146, 72], [134, 88], [54, 28]]
+RADIANS = math.asin(0.6)
+DEGREES = math.degrees(RADIANS)
+ROTATION = f"<attributes><attribute><name>rotation</name><value>{DEGREES}</value></attribute></attributes>"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.gt", f"0 0 50 40 100 20 {RADIANS}"),
+        ("a.xml", voc(f"<robndbox><cx>100</cx><cy>50</cy><w>100</w><h>20</h><angle>{RADIANS}</angle></robndbox>")),
+        ("a.xml", voc(bndbox(50, 40, 150, 60) + ROTATION)),
+        ("all.xml", cvat(f'<box xtl="50" ytl="40" xbr="150" ybr="60" rotation="{DEGREES}"/>')),
+        ("all.xml", cvat(f'<ellipse cx="100" cy="50" rx="50" ry="10" rotation="{DEGREES}"/>')),
+        ("all.json", coco({"bbox": [50, 40, 100, 20], "segmentation": [], "attributes": {"rotation": DEGREES}})),
+        ("all.json", label_studio(region("a", x=33, y=12, width=50, height=20, rotation=DEGREES))),
+        ("labels/a.txt", "0 0.33 0.12 0.73 0.72 0.67 0.88 0.27 0.28"),
+        ("labels/a.txt", "0 0.33 0.12 0.53 0.42 0.73 0.72 0.67 0.88 0.27 0.28"),
+    ],
+)
+def test_each_tools_turned_box_turns_the_right_way(labelled, name, content):
+    np.testing.assert_allclose(read_labels(labelled(name, content))[0].quads, [TURNED], atol=1e-3)
+
+
+@pytest.mark.parametrize("line", ["0 0.3 0.25 0.5 0.3", "0 0,3 0,25 0,5 0,3"])
+def test_a_yolo_box_is_a_centre_and_a_size_in_fractions(files, line):
+    root = files({"images/a.png": (200, 100), "labels/a.txt": line, "labels/classes.txt": "text", "train.txt": "a.png"})
+    np.testing.assert_allclose(read_labels(root)[0].quads, [WORD], atol=1e-3)
+
+
+def test_the_first_ctw1500_release_measures_its_points_from_the_box(labelled):
+    offsets = [f"{x},0" for x in (0, 20, 40, 50, 60, 80, 100)] + [f"{x},30" for x in (100, 80, 60, 50, 40, 20, 0)]
+    np.testing.assert_allclose(read_labels(labelled("a.txt", ",".join(["10,10,110,40", *offsets])))[0].quads, [WORD])
+
+
+def test_a_few_polygons_among_quads_are_ambiguous_until_the_format_is_given(labelled):
+    root = labelled("a.txt", "20,50,90,50,90,80,20,80,x\n" * 9 + "10,10,60,10,110,10,110,40,10,40,Sale")
+    with pytest.raises(InputError, match=r"could be icdar2015 .* or polygons .*--format"):
+        read_labels(root)
+    np.testing.assert_allclose(read_labels(root, format="total-text")[0].quads[-1], WORD, atol=1e-3)
+    assert read_labels(root, format="sroie")[0].texts[-1] == "10,40,Sale"
+
+
+def test_two_formats_in_one_folder_are_named_and_either_can_be_chosen(files):
+    root = files({"a.png": (200, 100), "a.txt": "0 0.5 0.5 0.1 0.1", "a.xml": voc(bndbox(10, 10, 110, 40))})
+    with pytest.raises(InputError, match=r"could be yolo \(as .*a\.txt is\) or voc \(as .*a\.xml is\)"):
+        read_labels(root)
+    assert read_labels(root, format="Pascal VOC")[0].quads.tolist() == [WORD]
+    with pytest.raises(InputError, match=r"no label format 'kitti'; choose from coco, .*yolo"):
+        read_labels(root, format="kitti")
+
+
+def test_labelme_uses_its_embedded_image_where_there_is_no_file(files):
+    image = files({"b.png": (200, 100)}) / "b.png"
+    root = files({"a.json": labelme({"points": WORD}, imageData=base64.b64encode(image.read_bytes()).decode())})
+    image.unlink()
+    (sample,) = read_labels(root)
+    assert (sample.name, image_size(sample.image), sample.quads.tolist()) == ("a.png", (100, 200), [WORD])
+
+
+def test_label_studio_takes_the_latest_annotation_that_was_not_cancelled(labelled, caplog):
+    annotations = [
+        {"result": [region("a", **PER_CENT)], "updated_at": "2024-02-01"},
+        {"result": [], "updated_at": "2024-01-01"},
+        {"result": [], "updated_at": "2024-03-01", "was_cancelled": True},
+    ]
+    (sample,) = read_labels(labelled("all.json", label_studio(annotations=annotations)))
+    np.testing.assert_allclose(sample.quads, [WORD], atol=1e-3)
+    assert "of the task's 2 annotations" in caplog.text
+
+
+def test_a_line_is_masked_and_several_classes_are_pointed_out(labelled, caplog):
+    shapes = '<polyline points="10,10;110,10;110,40;10,40"/>' + "".join(
+        f'<box label="{label}" xtl="{x}" ytl="50" xbr="90" ybr="80"/>' for label, x in (("word", 20), ("logo", 60))
+    )
+    assert read_labels(labelled("all.xml", cvat(shapes)))[0].ignore.tolist() == [True, False, False]
+    assert "all.xml:2: a 'polyline' shape is no region" in caplog.text
+    assert "all 2 classes are read as text: 'word' (1), 'logo' (1)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", labelme({"points": WORD})[:-9], r"a\.json:1: is not valid JSON"),
+        ("a.json", labelme({"points": WORD}, {"label": "x"}), r"a\.json:shapes\[1\]: 'points' is missing"),
+        ("a.json", labelme({"points": [[1, "two"]]}), "found 'two' where a number is expected"),
+        ("a.json", labelme({"points": [[1, math.nan]]}), "found the coordinate nan"),
+        ("a.json", labelme(imageWidth=400, imageHeight=200), "for a 400x200 image, but a.png is 200x100"),
+        ("a.json", labelme().encode("utf-16"), "not UTF-8"),
+        ("a.xml", voc("<name>x</name>"), r"a\.xml:2: the object has no <bndbox>"),
+        ("a.xml", voc(bndbox(1, 1, 9, 9))[:-5], r"a\.xml:2: is not valid XML"),
+        ("a.txt", "0 0.5 0.5 0.2 0.1 0.7", r"a\.txt:1: found 6 numbers; a box needs a class and 4"),
+        ("all.json", coco({"image_id": 8, "bbox": [1, 1, 9, 9]}), r"annotations\[0\]: no image has the id '8'"),
+        ("all.json", coco({"bbox": [50, 50, 9, 9, 0.3]}), "where a list of 4 numbers is expected"),
+        ("all.json", json.dumps([{"ocr": "a.png", "bbox": [{"original_width": 200}]}]), "JSON-MIN"),
+        ("all.xml", '<annotations>\n<track id="0"/></annotations>', r"all\.xml:2: holds video tracks"),
+        ("Label.txt", "a.png\t[{'points': []}]", r"Label\.txt:1: the boxes are not valid JSON at column 9"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_place_and_cause(labelled, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_labels(labelled(name, content))
