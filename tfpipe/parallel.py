@@ -83,11 +83,12 @@ def _worker() -> Generator[subprocess.Popen, None, None]:
         env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
         process_group=0,  # Ctrl-C is for the caller alone, which then stops its workers.
     )
-    with contextlib.suppress(BrokenPipeError), worker:
-        try:
-            yield worker
-        finally:
-            worker.kill()
+    try:
+        yield worker
+    finally:
+        worker.kill()
+        with contextlib.suppress(BrokenPipeError):
+            worker.__exit__(None, None, None)
 
 
 def _serve() -> None:

@@ -11,6 +11,7 @@ import typer
 from tfpipe.cli.audit import FormatOption, ImagesOption
 from tfpipe.cli.output import JsonFlag, given, report
 from tfpipe.errors import InputError
+from tfpipe.sources.problems import counted
 
 if TYPE_CHECKING:
     from tfpipe.tasks.generate import Summary
@@ -85,10 +86,14 @@ def command(
     made = generate(request, out, delete=delete, beam=None if runner is None else [f"--runner={runner}", *others])
     result = {
         "out": out,
-        "records": sum(summary.records for summary in made.values()),
-        "splits": {name: dataclasses.asdict(summary) for name, summary in made.items()},
+        "records": sum(summary.records for summary in made.splits.values()),
+        "skipped": made.skipped,
+        "splits": {name: dataclasses.asdict(summary) for name, summary in made.splits.items()},
     }
-    report(result, "\n".join(map(_describe, made.values())), as_json)
+    lines = [_describe(summary) for summary in made.splits.values()]
+    if made.skipped:
+        lines.append(f"Images skipped for their errors: {made.skipped:,}")
+    report(result, "\n".join(lines), as_json)
 
 
 command.context_settings = {"ignore_unknown_options": True, "allow_extra_args": True}  # type: ignore[attr-defined]
@@ -126,10 +131,6 @@ def _numbers(option: str, text: str | None, number: Callable[[str], float]) -> t
 
 
 def _describe(summary: "Summary") -> str:
-    files = "1 file" if summary.files == 1 else f"{summary.files} files"
-    text = f"{summary.path}: {summary.records:,} records in {files}, {summary.bytes / 1e6:,.1f} MB"
-    if summary.boxes.total:
-        text += f"; boxes: {summary.boxes}"
-    if summary.skipped:
-        text += f"; damaged images skipped: {summary.skipped}"
-    return text
+    records, files = counted(summary.records, "record"), counted(summary.files, "file")
+    text = f"{summary.path}: {records} in {files}, {summary.bytes / 1e6:,.1f} MB"
+    return f"{text}; boxes: {summary.boxes}" if summary.boxes.total else text

@@ -51,10 +51,8 @@ class Tally:
     digest: int = 0
     """The sum of `sample_digest` over labelled images; a sum does not depend on how the work was cut."""
 
-    def add(self, other: "Tally") -> None:
-        self.boxes += other.boxes
-        self.damaged += other.damaged
-        self.digest += other.digest
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.boxes + other.boxes, self.damaged + other.damaged, self.digest + other.digest)
 
 
 class Made(NamedTuple):

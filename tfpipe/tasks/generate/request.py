@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from tfpipe.east.augment import Augmentation
@@ -74,6 +75,10 @@ class DataRequest:
         settings = {name: value for name, value in asdict(self).items() if name not in _PATHS}
         settings["split"] = self.split and list(self.split.items())  # Their order matters.
         return json.loads(json.dumps(settings))
+
+    def with_absolute_paths(self) -> "DataRequest":
+        paths: dict[str, Any] = {name: Path(path).absolute() for name in _PATHS if (path := getattr(self, name))}
+        return replace(self, **paths)
 
     def _refuse(self, names: tuple[str, ...], what: str) -> None:
         for setting in fields(self):

@@ -23,7 +23,7 @@ def consecutive(items: Sequence[_Item], shares: Mapping[str, float]) -> dict[str
     """Runs of the items, in proportion to the shares, none of them empty."""
     if len(items) < len(shares):
         raise InputError(
-            f"{len(items)} cannot be divided among the splits {', '.join(shares)}; give more, or fewer splits."
+            f"a count of {len(items)} cannot be divided among {', '.join(shares)}; give more, or fewer splits."
         )
     ends = [round(len(items) * share / sum(shares.values())) for share in itertools.accumulate(shares.values())]
     splits, start = {}, 0

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ class Work(NamedTuple):
     splits: dict[str, Part]
     digest: int = 0
     """Of the fonts and backgrounds that every scene may use."""
+    skipped: int = 0
+    """Images that errors in their labels keep out."""
 
 
 class ShardJob(NamedTuple):
@@ -56,35 +58,35 @@ def work_out(request: DataRequest) -> Work:
     if request.source is None:
         scenes = _scenes(request, seed)
         numbers = consecutive(range(request.count or _DEFAULT_SCENES), request.split or _DEFAULT_SHARES)
-        digest = sum(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))
+        digest = content_digest(str(list(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))).encode())
         return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
     samples = read_labels(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
     splits = split_samples(samples, request.split, request.seed, request.count)
     return Work(EastMaker(seed, request.geometry, request.augmentation, None), _parts(request, splits))
 
 
-def shard_jobs(work: Work, files: int | None, folders: Mapping[str, Path]) -> list[ShardJob]:
+def shard_jobs(work: Work, files: int | None, folder_of: Callable[[str], Path]) -> list[ShardJob]:
     """The cuts depend on the request alone, never on the machine."""
     jobs = []
     for split, part in work.splits.items():
         shards = min(files or math.ceil(part.records / work.maker.records_per_file), len(part.items))
         jobs += [
-            ShardJob(split, folders[split], number, shards, piece) for number, piece in enumerate(part.cut(shards))
+            ShardJob(split, folder_of(split), number, shards, piece) for number, piece in enumerate(part.cut(shards))
         ]
     return jobs
 
 
 def write_job(job: ShardJob, maker: Maker, made: Iterable[Made] | None = None) -> Written:
     """Writes one shard; a second try is harmless. `made` is its tasks' results, where other cores have made them."""
-    tally = Tally()
+    tallies: list[Tally] = []
 
     def records() -> Iterator[list[Record]]:
         for result in map(maker, job.tasks(maker)) if made is None else made:
-            tally.add(result.tally)
+            tallies.append(result.tally)
             yield result.records
 
     shard = write_shard(job.folder, job.number, job.shards, itertools.chain.from_iterable(records()), maker.features)
-    return Written(job.split, shard, tally)
+    return Written(job.split, shard, sum(tallies, Tally()))
 
 
 def _parts(request: DataRequest, splits: Mapping[str, Sequence[Any]]) -> dict[str, Part]:
