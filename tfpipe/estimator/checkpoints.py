@@ -1,0 +1,133 @@
+"""Checkpoints: one safetensors file each, with the run's state and a checksum in its header."""
+
+import dataclasses
+import json
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tfpipe.errors import InputError
+from tfpipe.estimator.disk import durable_path
+from tfpipe.estimator.history import Metrics
+
+_logger = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+_FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
+
+
+@dataclass
+class State:
+    """Everything but the variables that a run needs in order to go on as if it had never stopped."""
+
+    step: int = 0
+    position: int = 0  # batches that each worker has taken from its input
+    workers: int = 1
+    input_seed: int = 0
+    is_finished: bool = False  # the call that wrote it ran to its end
+    skipped_steps: int = 0
+    skipped_in_a_row: int = 0
+    loss_scale: float = 2.0**15  # used under float16 only
+    steps_at_this_scale: int = 0
+    layout: str = ""
+    shapes: Any = None  # those the step was traced for: another trace may round differently
+    inputs: Any = None
+    identity: dict[str, Any] = field(default_factory=dict)
+    evaluation_name: str | None = None
+    evaluations: list[Metrics] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    state: State
+    arrays: dict[str, np.ndarray]
+
+
+class DamagedCheckpointError(InputError):
+    pass
+
+
+def list_checkpoints(model_dir: Path) -> list[Path]:
+    """Oldest first."""
+    paths = (path for path in (model_dir / "checkpoints").glob("step-*") if _FILE_NAME.fullmatch(path.name))
+    return sorted(paths, key=_step_of)
+
+
+def save_checkpoint(model_dir: Path, state: State, arrays: dict[str, np.ndarray], keep: int | None) -> Path:
+    path = model_dir / "checkpoints" / f"step-{state.step:08d}.safetensors"
+    text = json.dumps(dataclasses.asdict(state))
+    header = {"format_version": str(_FORMAT_VERSION), "state": text, "crc32c": _checksum(text, arrays)}
+    with durable_path(path) as staged:
+        staged.write_bytes(safetensors.numpy.save(arrays, header))
+    paths = list_checkpoints(model_dir)
+    # Later ones exist only where the run fell back past them.
+    for damaged in paths[paths.index(path) + 1 :]:
+        damaged.replace(damaged.with_suffix(".damaged"))
+    for old in list_checkpoints(model_dir)[:-keep] if keep else ():
+        old.unlink()
+    return path
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    if not path.is_file():
+        raise InputError(f"{path}: no such checkpoint; give a file such as checkpoints/step-00001000.safetensors.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            version = int(header["format_version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint ({error}).") from error
+    if version > _FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, and this tfpipe reads {_FORMAT_VERSION}. Upgrade it.")
+    if header.get("crc32c") != _checksum(header.get("state", ""), arrays):
+        raise DamagedCheckpointError(f"{path} is damaged (its checksum does not match).")
+    return Checkpoint(path, State(**json.loads(header["state"])), arrays)
+
+
+def load_latest(model_dir: Path) -> Checkpoint | None:
+    """The newest sound checkpoint. None means that there is none at all, never that all are damaged."""
+    paths = list_checkpoints(model_dir)
+    for path in reversed(paths):
+        try:
+            return load_checkpoint(path)
+        except DamagedCheckpointError as error:
+            if path == paths[0]:
+                raise InputError(
+                    f"{error} No sound one is left: restore one, or move {path.parent} away to start over."
+                ) from error
+            _logger.warning("%s Falling back to the one before it.", error)
+    return None
+
+
+def check_identity(checkpoint: Checkpoint, identity: Mapping[str, Any]) -> None:
+    saved, given = checkpoint.state.identity, identity
+    lines = [
+        f"  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(given[key])} now"
+        for key in given
+        if key in saved and saved[key] != given[key]
+    ]
+    if lines:
+        remedy = "Go back to those values to resume, or use another model folder."
+        raise InputError("\n".join([f"{checkpoint.path} belongs to a different run:", *lines, remedy]))
+
+
+def _step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
+
+
+def _checksum(state_text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    checksum = google_crc32c.Checksum(state_text.encode())
+    for name, array in sorted(arrays.items()):
+        checksum.update(f"{name} {array.dtype} {list(array.shape)}".encode())
+        checksum.update(array.tobytes())
+    return checksum.hexdigest().decode()

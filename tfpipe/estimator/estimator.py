@@ -1,0 +1,192 @@
+"""The Estimator, and `train_and_evaluate`."""
+
+import dataclasses
+import json
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tfpipe.errors import InputError
+from tfpipe.estimator.backend import backend
+from tfpipe.estimator.checkpoints import Checkpoint, check_identity, list_checkpoints, load_checkpoint, load_latest
+from tfpipe.estimator.disk import remove_leftovers
+from tfpipe.estimator.evaluator import Evaluator
+from tfpipe.estimator.exporters import write_export, write_saved_model
+from tfpipe.estimator.history import Metrics
+from tfpipe.estimator.hooks import Hook
+from tfpipe.estimator.inputs import Input
+from tfpipe.estimator.journal import Journal
+from tfpipe.estimator.lock import lock_model_dir
+from tfpipe.estimator.loop import Loop
+from tfpipe.estimator.model_pair import ModelPair
+from tfpipe.estimator.settings import require_count
+from tfpipe.estimator.specs import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
+from tfpipe.files import PathLike
+from tfpipe.frameworks import keras
+
+_logger = logging.getLogger(__name__)
+
+
+class Estimator:
+    """`model_fn(params)` returns a new, compiled Keras model. The run lives in `model_dir` and resumes from it.
+
+    `warm_start_from` is a model folder, a checkpoint or a Keras weights file, and applies only while `model_dir` has
+    no checkpoint. `identity` holds JSON values, such as the data's fingerprint, that must not change within a run.
+    """
+
+    def __init__(
+        self,
+        model_fn: Callable[..., Any],
+        model_dir: PathLike | None = None,
+        config: RunConfig | None = None,
+        params: Any = None,
+        warm_start_from: PathLike | None = None,
+        *,
+        identity: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(model_fn, keras.Model) or not callable(model_fn):
+            raise InputError(f"model_fn is {model_fn!r}; pass a function that makes and compiles a model.")
+        self.config = config or RunConfig()
+        self.params = {} if params is None else params
+        self.model_dir = _choose_model_dir(model_dir, self.config.model_dir)
+        self.identity: dict[str, Any] = json.loads(json.dumps(dict(identity or {})))
+        if self.identity:
+            self._resume_point()
+        self._workers = backend().connect(self.config)
+        warm_start = None if warm_start_from is None else Path(warm_start_from)
+        self._models = ModelPair(model_fn, self.params, self.config, self._workers, warm_start)
+        self._journal = Journal(self.model_dir)
+
+    @property
+    def is_chief(self) -> bool:
+        return self._workers.is_chief
+
+    @property
+    def global_step(self) -> int:
+        checkpoint = load_latest(self.model_dir)
+        return checkpoint.state.step if checkpoint else 0
+
+    def latest_checkpoint(self) -> str | None:
+        """The newest one that is sound."""
+        checkpoint = load_latest(self.model_dir)
+        return str(checkpoint.path) if checkpoint else None
+
+    def train(
+        self,
+        input_fn: InputFn,
+        hooks: Sequence[Hook] | None = None,
+        steps: int | None = None,
+        max_steps: int | None = None,
+    ) -> Self:
+        """`steps` more, or up to `max_steps` in all, or with neither until the input ends."""
+        if steps is not None and max_steps is not None:
+            raise InputError("Both steps and max_steps are given; steps adds to the run and max_steps caps it.")
+        require_count("steps", steps)
+        self._train(TrainSpec(input_fn, max_steps, hooks), None, steps)
+        return self
+
+    def evaluate(
+        self,
+        input_fn: InputFn,
+        steps: int | None = None,
+        checkpoint_path: PathLike | None = None,
+        name: str | None = None,
+        *,
+        metric_fn: MetricFn | None = None,
+        summarize_fn: SummarizeFn | None = None,
+    ) -> Metrics:
+        """`loss`, `global_step`, the model's metrics and `metric_fn`'s, over the whole input or its first `steps`."""
+        spec = EvalSpec(input_fn, steps, name, metric_fn=metric_fn, summarize_fn=summarize_fn)
+        checkpoint = self._checkpoint(checkpoint_path)
+        metrics = self._evaluator(checkpoint).evaluate(spec, self.params, self._workers) or {}
+        metrics["global_step"] = checkpoint.state.step
+        if self.is_chief and list_checkpoints(self.model_dir):
+            try:
+                self._journal.write_evaluation(name, metrics)
+            except OSError as error:
+                _logger.warning("The evaluation was not written down: %s", error)
+        return metrics
+
+    def predict(
+        self, input_fn: InputFn, checkpoint_path: PathLike | None = None, yield_single_examples: bool = True
+    ) -> Iterator[Any]:
+        """NumPy outputs, for each example or each batch. Labels in the input are passed over."""
+        return self._predict(input_fn, self._checkpoint(checkpoint_path), yield_single_examples)
+
+    def export_saved_model(self, export_dir_base: PathLike, checkpoint_path: PathLike | None = None) -> str:
+        """A SavedModel, in a new folder that is named by the time."""
+        return str(write_export(Path(export_dir_base), self.load_model(checkpoint_path), write_saved_model))
+
+    def load_model(self, checkpoint_path: PathLike | None = None) -> Any:
+        """A new float32 Keras model with the checkpoint's weights, averaged if the run averages."""
+        return self._models.new_model(self._checkpoint(checkpoint_path))
+
+    def _train(
+        self, train_spec: TrainSpec, eval_spec: EvalSpec | None, more_steps: int | None = None
+    ) -> tuple[Metrics, list[Path | None]]:
+        with lock_model_dir(self.model_dir):
+            return self._make_loop(train_spec, eval_spec, more_steps).run()
+
+    def _make_loop(self, train_spec: TrainSpec, eval_spec: EvalSpec | None, more_steps: int | None) -> Loop:
+        if self.is_chief:
+            remove_leftovers(self.model_dir)
+        checkpoint = self._resume_point()
+        steps = self._workers.gather(checkpoint.state.step if checkpoint else 0)
+        if len(set(steps)) > 1:
+            raise InputError(f"The workers found checkpoints of steps {steps}; {self.model_dir} must be shared by all.")
+        if more_steps:
+            train_spec = dataclasses.replace(train_spec, max_steps=steps[0] + more_steps)
+        if self.config.schedule:
+            self.config.schedule.check_run(train_spec.max_steps, is_evaluated=eval_spec is not None)
+        return Loop(self, self._models, self._workers, checkpoint, train_spec, eval_spec)
+
+    def _predict(self, input_fn: InputFn, checkpoint: Checkpoint, yield_single_examples: bool) -> Iterator[Any]:
+        evaluator, is_empty = self._evaluator(checkpoint), True
+        with Input(input_fn, self.params) as batches:
+            for outputs in evaluator.predict(batches):
+                is_empty = False
+                if yield_single_examples:
+                    rows = zip(*keras.tree.flatten(outputs), strict=True)
+                    yield from (keras.tree.pack_sequence_as(outputs, row) for row in rows)
+                else:
+                    yield outputs
+                # While this generator was paused, other calls may have loaded other weights.
+                self._evaluator(checkpoint)
+        if is_empty:
+            raise InputError("The input to predict is empty; check its files and filters.")
+
+    def _evaluator(self, checkpoint: Checkpoint) -> Evaluator:
+        return self._models.evaluator(checkpoint.arrays, checkpoint.state.inputs, checkpoint.path)
+
+    def _resume_point(self) -> Checkpoint | None:
+        checkpoint = load_latest(self.model_dir)
+        if checkpoint:
+            check_identity(checkpoint, self.identity)
+        return checkpoint
+
+    def _checkpoint(self, path: PathLike | None) -> Checkpoint:
+        checkpoint = load_latest(self.model_dir) if path is None else load_checkpoint(Path(path))
+        if checkpoint is None:
+            raise InputError(f"{self.model_dir} holds no checkpoint; train first, or give checkpoint_path.")
+        return checkpoint
+
+
+def train_and_evaluate(
+    estimator: Estimator, train_spec: TrainSpec, eval_spec: EvalSpec
+) -> tuple[Metrics, list[Path | None]]:
+    """-> (the last step's metrics, each exporter's export of that step or None)."""
+    return estimator._train(train_spec, eval_spec)
+
+
+def _choose_model_dir(*choices: PathLike | None) -> Path:
+    given = [choice for choice in choices if choice is not None]
+    if not given:
+        given = [tempfile.mkdtemp(prefix="tfpipe-")]
+        _logger.warning("No model_dir was given; using %s.", given[0])
+    if len({Path(choice).resolve() for choice in given}) > 1:
+        raise InputError(f"model_dir is {given[0]}, but the RunConfig's is {given[1]}; give one.")
+    if "://" in str(given[0]):
+        raise InputError(f"model_dir is {given[0]}; it must be a local or mounted folder.")
+    return Path(given[0])

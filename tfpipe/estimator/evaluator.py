@@ -1,0 +1,128 @@
+"""Evaluation and prediction, on a float32 copy of the model. Each worker takes its own part; they meet at the end."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.estimator import keras_internals
+from tfpipe.estimator.backend import backend
+from tfpipe.estimator.batches import Batch, Layout, count_rows, shapes_of, to_numpy, unpack, widen
+from tfpipe.estimator.history import Metrics
+from tfpipe.estimator.inputs import Input
+from tfpipe.estimator.models import forward, without_extra_labels
+from tfpipe.estimator.specs import EvalSpec
+from tfpipe.estimator.workers import Workers
+from tfpipe.frameworks import keras
+
+
+class Evaluator:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        model.optimizer = None
+        self._functions: dict[tuple[str, Layout], Callable[..., Any]] = {}
+
+    def predict(self, batches: Iterable[Any]) -> Iterator[Any]:
+        inputs = ((unpack(batch)[0], None, None) for batch in batches)
+        return (to_numpy(predictions) for _, _, predictions in self._run(self._predict, inputs))
+
+    def evaluate(
+        self, spec: EvalSpec, params: Any, workers: Workers, is_called_off: Callable[[], bool] = lambda: False
+    ) -> Metrics | None:
+        """None if any worker called it off."""
+        self.model.reset_metrics()
+        counts: dict[str, Any] = {}
+        loss, rows = 0.0, 0
+        with Input(spec.input_fn, params, workers.shard) as source:
+            batches = itertools.takewhile(lambda _: not is_called_off(), itertools.islice(source, spec.steps))
+            real = filter(None, (_without_padding(unpack(batch)) for batch in batches))
+            for batch, batch_rows, (batch_loss, predictions) in self._run(self._test, real):
+                loss, rows = loss + float(batch_loss) * batch_rows, rows + batch_rows
+                if spec.metric_fn:
+                    _add(counts, spec.metric_fn(to_numpy(predictions), to_numpy(batch[1])))
+        states = [variable.numpy().tolist() for variable in self.model.metrics_variables] if rows else None
+        parts = workers.gather((is_called_off(), loss, rows, _plain(counts), states))
+        return None if any(part[0] for part in parts) else self._combine(spec, workers, parts)
+
+    def _combine(self, spec: EvalSpec, workers: Workers, parts: list[Any]) -> Metrics:
+        _, losses, rows, counts, states = zip(*parts, strict=True)
+        if not sum(rows):
+            raise InputError("The evaluation input is empty, or all its weights are 0; check its files and filters.")
+        sums: dict[str, Any] = {}
+        for of_worker in counts:
+            _add(sums, of_worker)
+        # A worker that had no batch has not built its metrics, so the first that had one speaks for all.
+        speaker = next(worker for worker, count in enumerate(rows) if count)
+        own = self._keras_metrics([each for each in states if each is not None]) if workers.shard[0] == speaker else {}
+        metrics = {**workers.gather(own)[speaker], **(spec.summarize_fn(sums) if spec.summarize_fn else sums)}
+        return _plain({**metrics, "loss": sum(losses) / sum(rows)})
+
+    def _keras_metrics(self, states: list[list[Any]]) -> Metrics:
+        for variable, *values in zip(self.model.metrics_variables, *states, strict=True):
+            variable.assign(np.sum(values, axis=0).astype(variable.dtype))
+        return _plain(self.model.get_metrics_result())
+
+    def _run(self, function: Callable[[Batch], Any], batches: Iterable[Batch]) -> Iterator[tuple[Batch, int, Any]]:
+        # Every pass widens its shapes afresh, so its result does not depend on what ran before it.
+        layout = None
+        for batch in batches:
+            layout = layout or Layout.of(batch)
+            leaves = layout.flatten(batch)
+            layout = layout.with_shapes(widen(layout.shapes, shapes_of(leaves)))
+            key = (function.__name__, layout)
+            if key not in self._functions:
+                if function == self._test:
+                    keras_internals.build_losses_and_metrics(self.model, self._for_keras(layout.symbolic()))
+                self._functions[key] = backend().compile_inference(function, self.model, layout, leaves)
+            yield batch, count_rows(leaves), self._functions[key](*leaves)
+
+    def _predict(self, batch: Batch) -> Any:
+        return forward(self.model, batch[0], training=False)
+
+    def _test(self, batch: Batch) -> tuple[Any, Any]:
+        x, y, sample_weight = batch = self._for_keras(batch)
+        predictions = self._predict(batch)
+        loss = keras_internals.compute_loss(self.model, batch, predictions, training=False)
+        self.model.compute_metrics(x, y, predictions, sample_weight=sample_weight)
+        return loss, predictions
+
+    def _for_keras(self, batch: Batch) -> Batch:
+        return without_extra_labels(self.model, batch)
+
+
+def _without_padding(batch: Batch) -> Batch | None:
+    """Cuts the rows of weight 0 off, so that no loss or metric need know about them. None if no row is left."""
+    if batch[2] is None:
+        return batch
+    weights = [np.asarray(weight) for weight in keras.tree.flatten(batch[2]) if weight is not None]
+    is_real = np.any([weight.any(axis=tuple(range(1, weight.ndim))) for weight in weights], axis=0)
+    if not is_real.any():
+        return None
+    if is_real.all():
+        return batch
+    x, y, sample_weight = to_numpy(batch)
+    if isinstance(y, dict):
+        return _select(x, is_real), {key: _select_label(y[key], is_real) for key in y}, _select(sample_weight, is_real)
+    return _select((x, y, sample_weight), is_real)
+
+
+def _select(arrays: Any, rows: np.ndarray) -> Any:
+    return keras.tree.map_structure(lambda array: None if array is None else array[rows], arrays)
+
+
+def _select_label(label: Any, rows: np.ndarray) -> Any:
+    return list(itertools.compress(label, rows)) if isinstance(label, list) else _select(label, rows)
+
+
+def _add(sums: dict[str, Any], counts: Mapping[str, Any]) -> None:
+    if not isinstance(counts, Mapping):
+        raise InputError(f"metric_fn returned a {type(counts).__name__}; it must return a dict of counts.")
+    for name, count in counts.items():
+        count = np.asarray(count)
+        sums[name] = sums.get(name, 0) + count.astype(np.int64 if count.dtype.kind in "biu" else np.float64)
+
+
+def _plain(metrics: Mapping[str, Any]) -> Metrics:
+    return {name: np.asarray(value).tolist() for name, value in metrics.items()}

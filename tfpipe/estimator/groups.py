@@ -1,0 +1,101 @@
+"""The batches of each training step, agreed among the workers."""
+
+import itertools
+import logging
+import random
+import time
+from typing import Any, NamedTuple, Self
+
+from tfpipe.errors import InputError
+from tfpipe.estimator.backend import backend
+from tfpipe.estimator.batches import Layout, count_rows, shapes_of, unpack, widen
+from tfpipe.estimator.checkpoints import State
+from tfpipe.estimator.inputs import Input
+from tfpipe.estimator.specs import InputFn, RunConfig
+from tfpipe.estimator.workers import Workers
+
+_logger = logging.getLogger(__name__)
+
+
+class Group(NamedTuple):
+    layout: Layout
+    batches: list[list[Any]]  # this worker's, flat
+    rows: list[int]
+    all_rows: int  # of every worker
+    seconds_waited: float
+
+
+class Groups:
+    """Reads on from the position in `state`."""
+
+    def __init__(self, input_fn: InputFn, params: Any, config: RunConfig, workers: Workers, state: State) -> None:
+        self._input_fn, self._params, self._config = input_fn, params, config
+        self._workers, self._state = workers, state
+        self._layout: Layout | None = None
+        self._input: Input | None = None
+        self.stop_reasons: list[Any] = []
+        count = workers.shard[1]
+        if state.position and state.workers != count:
+            _logger.warning("Resuming with %d workers after %d: some records may repeat.", count, state.workers)
+        state.position, state.workers = state.position * state.workers // count, count
+
+    def next(self, stop_reason: Any = None) -> Group | None:
+        """None once any worker's input has ended, or any has a reason to stop; `stop_reasons` then lists those."""
+        is_first = self._input is None
+        group = self._agree(stop_reason)
+        if group or self.stop_reasons or not is_first:
+            return group
+        if not self._state.position:
+            raise InputError("The training input has too few batches for one step; check its files and filters.")
+        if not self._state.is_finished:
+            return None
+        # The call before this one took exactly all there was, so a new pass begins.
+        self.close()
+        self._state.position = 0
+        return self.next()
+
+    def _agree(self, stop_reason: Any) -> Group | None:
+        replicas, state = self._workers.local_replicas, self._state
+        self._input = self._input or self._open()
+        wanted = 0 if stop_reason else self._config.step.accumulate * replicas
+        started = time.perf_counter()
+        batches = list(map(unpack, itertools.islice(self._input, wanted)))
+        seconds_waited = time.perf_counter() - started
+        if batches and self._layout is None:
+            self._layout = Layout.of(batches[0])
+            if self._layout.description == state.layout:
+                self._layout = self._layout.with_shapes(widen(None, state.shapes))
+        flat = [self._layout.flatten(batch) for batch in batches] if self._layout else []
+        own = (stop_reason, [count_rows(leaves) for leaves in flat], [shapes_of(leaves) for leaves in flat])
+        reasons, rows, shapes = zip(*self._workers.gather(own), strict=True)
+        self.stop_reasons = [reason for reason in reasons if reason]
+        count = min(map(len, rows)) // replicas * replicas
+        if not count or self._layout is None:
+            return None
+        if not all(map(all, rows)):
+            raise InputError(f"Training batch {state.position} has no rows; filter empty batches out.")
+        # All workers trace at the same steps, or their collective ops would no longer pair up.
+        for batch_shapes in (each for of_worker in shapes for each in of_worker):
+            if batch_shapes != self._layout.shapes:
+                self._layout = self._layout.with_shapes(widen(self._layout.shapes, batch_shapes))
+        all_rows = sum(sum(of_worker[:count]) for of_worker in rows)
+        return Group(self._layout, flat[:count], own[1][:count], all_rows, seconds_waited)
+
+    def _open(self) -> Input:
+        state, seed = self._state, self._config.tf_random_seed
+        if not state.position:
+            drawn = random.Random(None if seed is None else f"{seed} {state.step}").getrandbits(31)
+            state.input_seed = self._workers.gather(drawn)[0]
+        backend().seed_ops(state.input_seed)
+        return Input(self._input_fn, self._params, self._workers.shard, state.position)
+
+    def close(self) -> None:
+        if self._input:
+            self._input.close()
+        self._input = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,53 @@
+"""Calling an `input_fn`, and reading its batches from a position."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from tfpipe.errors import InputError
+
+
+def call_with_declared(function: Callable[..., Any], **offered: Any) -> Any:
+    declared = inspect.signature(function).parameters
+    return function(**{name: value for name, value in offered.items() if name in declared})
+
+
+class Input:
+    """One worker's batches from `start_batch` on. What `input_fn` cannot do itself is done by skipping.
+
+    Close it, as a `with` block does: a process that exits with a live prefetching iterator can abort.
+    """
+
+    def __init__(
+        self, input_fn: Callable[..., Any], params: Any, shard: tuple[int, int] = (0, 1), start_batch: int = 0
+    ) -> None:
+        declared = inspect.signature(input_fn).parameters
+        # Where the batches are dealt out here, `input_fn` counts those of all workers.
+        index, count = (0, 1) if "shard" in declared else shard
+        data = call_with_declared(input_fn, params=params, shard=shard, start_batch=start_batch * count)
+        if isinstance(data, dict | tuple) or not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
+            raise InputError(
+                f"input_fn returned a {type(data).__name__}; it must return a tf.data data set or another iterable "
+                "of batches, such as [(x, y)]."
+            )
+        skipped = 0 if "start_batch" in declared else start_batch * count
+        self._source: Iterator[Any] = iter(data)
+        self._batches: Iterator[Any] = itertools.islice(self._source, skipped + index, None, count)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def close(self) -> None:
+        if hasattr(self._source, "close"):
+            self._source.close()
+        self._source = self._batches = iter(())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,93 @@
+"""What a run writes down: `metrics.jsonl`, and the same figures and any pictures for TensorBoard."""
+
+import io
+import json
+import math
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from tfpipe.files import atomic_path
+
+TRAINING = "train"
+
+
+def evaluation_kind(name: str | None) -> str:
+    return f"eval_{name}" if name else "eval"
+
+
+class Journal:
+    """Each line and event is in the file when its call returns. `kind` is the TensorBoard run."""
+
+    def __init__(self, model_dir: Path) -> None:
+        self._model_dir, self._lines = model_dir, model_dir / "metrics.jsonl"
+        self._event_files: dict[str, Path] = {}
+
+    def rewind(self, step: int, kinds: list[str]) -> None:
+        """Forgets what a killed run wrote after its last checkpoint, since those steps are taken again."""
+        if self._lines.exists():
+            lines = self._lines.read_bytes().splitlines(keepends=True)
+            with atomic_path(self._lines) as staged:
+                staged.write_bytes(b"".join(line for line in lines if line.endswith(b"\n") and not _after(line, step)))
+        for kind in kinds:
+            self._write_event(kind, step=step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def read(self) -> list[dict[str, Any]]:
+        return list(filter(None, map(_parse, self._lines.read_bytes().splitlines()))) if self._lines.exists() else []
+
+    def write_line(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
+        # JSON has no NaN, and most readers refuse Python's spelling of it.
+        line = {name: None if _is_not_finite(value) else value for name, value in figures.items()}
+        line.pop("global_step", None)
+        with self._lines.open("a") as file:
+            file.write(json.dumps({**line, "kind": kind, "step": step, "time": round(time.time(), 3)}) + "\n")
+
+    def write_scalars(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
+        scalars = {name: value for name, value in figures.items() if isinstance(value, int | float)}
+        values = [Summary.Value(tag=tag, simple_value=scalars[tag]) for tag in scalars if tag != "global_step"]
+        self._write_event(kind, step=step, summary=Summary(value=values))
+
+    def write_evaluation(self, name: str | None, metrics: Mapping[str, Any]) -> None:
+        self.write_line(evaluation_kind(name), metrics["global_step"], metrics)
+        self.write_scalars(evaluation_kind(name), metrics["global_step"], metrics)
+
+    def write_image(self, kind: str, step: int, tag: str, pixels: np.ndarray) -> None:
+        encoded = io.BytesIO()
+        Image.fromarray(pixels).convert("RGB").save(encoded, "JPEG", quality=90)
+        image = Summary.Image(height=pixels.shape[0], width=pixels.shape[1], encoded_image_string=encoded.getvalue())
+        self._write_event(kind, step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def _write_event(self, kind: str, **fields: Any) -> None:
+        if kind not in self._event_files:
+            folder = self._model_dir / "tensorboard" / kind
+            folder.mkdir(parents=True, exist_ok=True)
+            self._event_files[kind] = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+            self._write_event(kind, file_version="brain.Event:2")
+        with self._event_files[kind].open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def _is_not_finite(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+def _after(line: bytes, step: int) -> bool:
+    entry = _parse(line)
+    return entry is not None and entry["step"] > step
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    """None for a line that is not ours."""
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return None
+    return entry if isinstance(entry, dict) and "kind" in entry and isinstance(entry.get("step"), int) else None

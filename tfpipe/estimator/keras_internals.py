@@ -1,0 +1,56 @@
+"""Every use of Keras's private parts."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from tfpipe.frameworks import keras
+
+_loss_module: Any = importlib.import_module("keras.src.losses.loss")
+_seed_module = importlib.import_module("keras.src.random.seed_generator")
+_global_state = importlib.import_module("keras.src.backend.common.global_state")
+
+
+def call(model: Any, x: Any, training: bool) -> Any:
+    return model(x, training=training) if model._call_has_training_arg else model(x)
+
+
+def compute_loss(model: Any, batch: tuple[Any, Any, Any], predictions: Any, training: bool) -> Any:
+    """The batch's own loss. Under a strategy Keras divides its losses by the replicas, and a hand-written one not."""
+    x, y, sample_weight = batch
+    scale = _loss_module.scale_loss_for_distribution
+    _loss_module.scale_loss_for_distribution = lambda loss: loss
+    try:
+        loss = model._compute_loss(x, y, predictions, sample_weight, training=training)
+    finally:
+        _loss_module.scale_loss_for_distribution = scale
+    return keras.ops.mean(keras.ops.cast(loss, "float32"))
+
+
+def all_layers(model: Any) -> list[Any]:
+    return model._flatten_layers()
+
+
+def build_losses_and_metrics(model: Any, batch: tuple[Any, Any, Any]) -> None:
+    model._symbolic_build(data_batch=batch)
+
+
+def has_fixed_rate(optimizer: Any) -> bool:
+    return isinstance(optimizer._learning_rate, keras.Variable)
+
+
+def skip_all_reduce(optimizer: Any) -> None:
+    """The step has summed the gradients over the replicas already, in order to clip them."""
+    optimizer._all_reduce_sum_gradients = lambda pairs: pairs
+
+
+@contextlib.contextmanager
+def unseeded_draws_from(generator: Any) -> Iterator[None]:
+    """Random ops that were given no seed then use state that a checkpoint holds."""
+    before = _global_state.get_global_attribute(_seed_module.GLOBAL_SEED_GENERATOR)
+    _global_state.set_global_attribute(_seed_module.GLOBAL_SEED_GENERATOR, generator)
+    try:
+        yield
+    finally:
+        _global_state.set_global_attribute(_seed_module.GLOBAL_SEED_GENERATOR, before)

@@ -1,0 +1,107 @@
+"""An Estimator's two models: the one in training, and the float32 copy that evaluates, predicts and exports."""
+
+import logging
+import random
+from pathlib import Path
+from typing import Any
+
+from tfpipe.errors import InputError
+from tfpipe.estimator import models
+from tfpipe.estimator.backend import backend
+from tfpipe.estimator.batches import Layout
+from tfpipe.estimator.checkpoints import Checkpoint, State, load_checkpoint, load_latest
+from tfpipe.estimator.evaluator import Evaluator
+from tfpipe.estimator.specs import RunConfig
+from tfpipe.estimator.trainer import Trainer
+from tfpipe.estimator.workers import Workers
+from tfpipe.frameworks import keras
+
+_logger = logging.getLogger(__name__)
+
+
+class ModelPair:
+    """Makes each model when it is first needed, and then keeps it with its compiled functions."""
+
+    def __init__(
+        self, model_fn: Any, params: Any, config: RunConfig, workers: Workers, warm_start_from: Path | None
+    ) -> None:
+        self._make = models.ModelMaker(model_fn, params, config.tf_random_seed)
+        self._config, self._workers, self._warm_start_from = config, workers, warm_start_from
+        self._trainer: Trainer | None = None
+        self._evaluator: Evaluator | None = None
+        self._is_untouched = False
+        self._loaded: models.Arrays | None = None
+
+    def trainer(self, layout: Layout, state: State, checkpoint: Checkpoint | None) -> Trainer:
+        """At the checkpoint, or else at the first step."""
+        state.inputs = state.inputs or models.describe_inputs(layout.symbolic()[0])
+        if self._trainer is None or not (checkpoint or self._is_untouched):
+            model = self._make_for_training(state.inputs)
+            if checkpoint is None and self._warm_start_from:
+                _warm_start(model, self._warm_start_from)
+            seed = self._workers.gather(random.Random(self._config.tf_random_seed).getrandbits(30))[0]
+            self._trainer = Trainer(model, layout, self._config, self._workers, seed)
+        self._is_untouched = False
+        if checkpoint:
+            self._trainer.restore(checkpoint.arrays, checkpoint.path)
+        return self._trainer
+
+    def rewind(self, trainer: Trainer, initial: models.Arrays) -> None:
+        """After throwaway steps, so that the real run need not trace again."""
+        trainer.restore(initial, "The first step's state")
+        self._is_untouched = True
+
+    def evaluator(self, arrays: models.Arrays, inputs: Any, source: object) -> Evaluator:
+        """With these arrays' averaged weights."""
+        evaluator = self._float32(inputs)
+        if arrays is not self._loaded:
+            _load_weights(evaluator.model, arrays, source)
+            self._loaded = arrays
+        return evaluator
+
+    def new_model(self, checkpoint: Checkpoint) -> Any:
+        model = self._make("float32", checkpoint.state.inputs)
+        _load_weights(model, checkpoint.arrays, checkpoint.path)
+        return model
+
+    def _float32(self, inputs: Any) -> Evaluator:
+        self._evaluator = self._evaluator or Evaluator(self._make("float32", inputs))
+        return self._evaluator
+
+    def _make_for_training(self, inputs: Any) -> Any:
+        precision: str = self._config.step.precision
+        own_policy = keras.config.dtype_policy().name
+        if precision == "auto" and own_policy == "float32":
+            mixed = backend().mixed_precision()
+            if mixed and models.gains_from_mixed_precision(self._float32(inputs).model):
+                model = self._make_in_scope(mixed, inputs)
+                if models.has_float32_outputs(model):
+                    _logger.info("Training in %s.", mixed)
+                    return model
+        return self._make_in_scope(own_policy if precision == "auto" else precision, inputs)
+
+    def _make_in_scope(self, precision: str, inputs: Any) -> Any:
+        with self._workers.scope():
+            model = self._make(precision, inputs)
+        if self._evaluator and model is self._evaluator.model:
+            raise InputError("model_fn returned the same model twice; it must make a new one on each call.")
+        return model
+
+
+def _load_weights(model: Any, arrays: models.Arrays, source: object) -> None:
+    models.assign_variables(models.named("weights", model.weights), models.averaged_weights(arrays), source)
+
+
+def _warm_start(model: Any, source: Path) -> None:
+    if source.suffix in (".h5", ".keras"):
+        try:
+            model.load_weights(source)
+        except (ValueError, OSError) as error:
+            raise InputError(f"{source}: these weights do not load into the model. {error}") from error
+    elif checkpoint := load_latest(source) if source.is_dir() else load_checkpoint(source):
+        _load_weights(model, checkpoint.arrays, checkpoint.path)
+    else:
+        raise InputError(
+            f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."
+        )
+    _logger.info("Starting from the weights in %s.", source)

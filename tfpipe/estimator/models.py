@@ -1,0 +1,126 @@
+"""Making models from a `model_fn`, at a precision, and moving their weights."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.estimator import keras_internals
+from tfpipe.estimator.batches import Batch
+from tfpipe.estimator.inputs import call_with_declared
+from tfpipe.frameworks import keras
+
+Arrays = dict[str, np.ndarray]
+
+# Below this, casting costs as much as the narrower arithmetic saves.
+_KERNEL_WEIGHTS_WORTH_MIXING = 1_000_000
+
+
+@dataclass(frozen=True)
+class ModelMaker:
+    model_fn: Callable[..., Any]
+    params: Any
+    seed: int | None
+
+    def __call__(self, precision: str, inputs: Any) -> Any:
+        """`inputs`, from `describe_inputs`, builds a model that does not declare its own."""
+        with _policy(precision), _seeded(self.seed):
+            model = call_with_declared(self.model_fn, params=self.params)
+            if not isinstance(model, keras.Model) or not model.compiled:
+                raise InputError(f"model_fn returned {model!r}; it must return a Keras model after its compile().")
+            if not model.built:
+                if inputs is None:
+                    raise InputError(f"Model {model.name!r} has no weights yet; give it a keras.Input, or train first.")
+                model(keras.tree.map_structure(_symbolic_input, inputs, none_is_leaf=False))
+        return model
+
+
+def describe_inputs(x: Any) -> Any:
+    """Symbolic inputs as JSON: "float32 8 250" in place of each."""
+    return keras.tree.map_structure(lambda leaf: " ".join(map(str, (leaf.dtype, *leaf.shape))), x, none_is_leaf=False)
+
+
+def _symbolic_input(description: str) -> Any:
+    dtype, _, *sizes = description.split()
+    return keras.KerasTensor((None, *(int(size) if size.isdigit() else None for size in sizes)), dtype)
+
+
+def gains_from_mixed_precision(model: Any) -> bool:
+    return sum(np.prod(weight.shape) for weight in model.weights if weight.ndim >= 4) >= _KERNEL_WEIGHTS_WORTH_MIXING
+
+
+def has_float32_outputs(model: Any) -> bool:
+    """Under a mixed policy this shows that the model's author has kept its last layers exact."""
+    return {output.dtype for output in getattr(model, "outputs", ())} == {"float32"}
+
+
+def forward(model: Any, x: Any, training: bool) -> Any:
+    return keras_internals.call(model, x, training)
+
+
+def without_extra_labels(model: Any, batch: Batch) -> Batch:
+    """Keras's own loss and metrics refuse a dict of labels with entries that no output is named for."""
+    x, y, sample_weight = batch
+    if isinstance(y, dict) and type(model).compute_loss is keras.Model.compute_loss and hasattr(model, "output_names"):
+        outputs = model.output if isinstance(model.output, dict) else model.output_names
+        y = {key: value for key, value in y.items() if key in outputs} or y
+    return x, y, sample_weight
+
+
+def named(prefix: str, variables: Sequence[Any]) -> dict[str, Any]:
+    """By position, since Keras numbers its layers' names anew for each model in a process."""
+    return {f"{prefix}/{position}": variable for position, variable in enumerate(variables)}
+
+
+def read_variables(variables: Mapping[str, Any]) -> Arrays:
+    arrays = {name: np.array(variable.numpy(), order="C") for name, variable in variables.items()}
+    return {name: array.astype(np.float32) if array.dtype == "bfloat16" else array for name, array in arrays.items()}
+
+
+def assign_variables(variables: Mapping[str, Any], arrays: Arrays, source: object) -> None:
+    """All of them or none. `arrays` must hold exactly the same names in each group that `variables` has."""
+    groups = {name.partition("/")[0] for name in variables}
+    for name in [*variables, *(name for name in arrays if name.partition("/")[0] in groups)]:
+        saved = arrays[name].shape if name in arrays else "missing"
+        needed = tuple(variables[name].shape) if name in variables else "missing"
+        if saved != needed:
+            place = f"{name} ({variables[name].path})" if name in variables else name
+            raise InputError(
+                f"{source} is from another model or optimizer: {place} is {saved} there and {needed} here. "
+                "Use the model_fn that wrote it, or another model_dir."
+            )
+    for name, variable in variables.items():
+        variable.assign(arrays[name].astype(variable.dtype, copy=False))
+
+
+def averaged_weights(arrays: Arrays) -> Arrays:
+    """A checkpoint's weights, with the moving average in place of each that has one."""
+    weights = (name for name in arrays if name.startswith("weights/"))
+    return {name: arrays.get(name.replace("weights/", "average/"), arrays[name]) for name in weights}
+
+
+@contextlib.contextmanager
+def _policy(name: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+@contextlib.contextmanager
+def _seeded(seed: int | None) -> Iterator[None]:
+    """Keras takes the seeds of initialisers and dropout from Python's generator."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -1,0 +1,127 @@
+"""The step, the optimizer and the schedule as plain values, which a recipe file can hold."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from tfpipe.errors import InputError
+from tfpipe.estimator.history import Mode, improvements
+
+Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
+ScheduleKind = Literal["cosine", "steps", "plateau", "constant"]
+
+
+def require(name: str, value: object, holds: bool, expected: str) -> None:
+    if not holds:
+        raise InputError(f"{name} is {value!r}; it must be {expected}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    """None passes: it stands for a setting that is left out."""
+    is_whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    holds = value is None or (is_whole and value >= least)  # type: ignore[operator]
+    require(name, value, holds, f"a whole number, {least} or more")
+
+
+def require_choice(name: str, value: object, choices: Any) -> None:
+    require(name, value, value in get_args(choices), "one of " + ", ".join(get_args(choices)))
+
+
+def _require_below(settings: object, limit: float, *names: str) -> None:
+    expected = "0 or more" if limit == math.inf else f"at least 0 and below {limit}"
+    for name in names:
+        require(name, getattr(settings, name), 0 <= getattr(settings, name) < limit, expected)
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    """What a training step does around the optimizer. Zero turns a feature off."""
+
+    accumulate: int = 1  # batches a step, on each replica
+    clip_norm: float = 0.0  # limit on the norm of all gradients together
+    gradient_noise: float = 0.0  # its standard deviation at the first step
+    moving_average: float = 0.0  # decay of the averaged weights that are evaluated and exported
+    precision: Precision = "auto"
+    max_bad_steps: int = 50  # non-finite steps in a row that end the run
+
+    def __post_init__(self) -> None:
+        require_count("accumulate", self.accumulate)
+        require_count("max_bad_steps", self.max_bad_steps)
+        require_choice("precision", self.precision, Precision)
+        _require_below(self, math.inf, "clip_norm", "gradient_noise")
+        _require_below(self, 1, "moving_average")
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    """AdamW that leaves biases and normalisation weights undecayed."""
+
+    learning_rate: float = 1e-3
+    weight_decay: float = 1e-4
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+
+    def __post_init__(self) -> None:
+        require("learning_rate", self.learning_rate, 0 < self.learning_rate < math.inf, "above 0")
+        _require_below(self, math.inf, "weight_decay")
+        _require_below(self, 1, "beta_1", "beta_2")
+
+    def build(self, model: Any) -> Any:
+        from tfpipe.frameworks import keras
+
+        if not model.built:
+            raise InputError(f"Model {model.name!r} has no weights yet; build it before making its optimizer.")
+        optimizer = keras.optimizers.AdamW(float(self.learning_rate), self.weight_decay, self.beta_1, self.beta_2)
+        optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim <= 1])
+        return optimizer
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A factor on the optimizer's learning rate: a linear warm-up, then `kind`. Shares are of the run's steps."""
+
+    kind: ScheduleKind = "cosine"
+    warmup_share: float = 0.05
+    final_factor: float = 0.01  # where the cosine ends, and the floor of plateau's drops
+    drop_shares: tuple[float, ...] = (0.6, 0.85)  # where "steps" drops
+    drop_factor: float = 0.1  # each drop of "steps" and "plateau"
+    plateau_metric: str = "loss"
+    plateau_mode: Mode = "min"
+    plateau_steps: int = 2000  # steps without a better evaluation before a drop
+
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, ScheduleKind)
+        require_choice("plateau_mode", self.plateau_mode, Mode)
+        require_count("plateau_steps", self.plateau_steps)
+        _require_below(self, 1, "warmup_share", "final_factor", "drop_factor")
+        shares_fit = all(0 < share < 1 for share in self.drop_shares)
+        require("drop_shares", self.drop_shares, shares_fit, "numbers between 0 and 1")
+
+    def check_run(self, max_steps: int | None, is_evaluated: bool) -> None:
+        if max_steps is None:
+            raise InputError("A schedule spans the run's steps, so it needs max_steps.")
+        if self.kind == "plateau" and not is_evaluated:
+            raise InputError("The plateau schedule needs evaluations; use train_and_evaluate, not train.")
+
+    def factor(self, step: int, max_steps: int, evaluations: Sequence[Mapping[str, Any]] = ()) -> float:
+        """For the step that follows `step` finished ones."""
+        warmup_steps = round(self.warmup_share * max_steps)
+        if step < warmup_steps:
+            return (step + 1) / warmup_steps
+        if self.kind == "cosine":
+            done = (step - warmup_steps) / (max_steps - warmup_steps)
+            return self.final_factor + (1 - self.final_factor) * (1 + math.cos(math.pi * done)) / 2
+        if self.kind == "steps":
+            return self.drop_factor ** sum(step >= share * max_steps for share in self.drop_shares)
+        if self.kind == "plateau":
+            return max(self.drop_factor ** self._plateaus(evaluations), self.final_factor)
+        return 1.0
+
+    def _plateaus(self, evaluations: Sequence[Mapping[str, Any]]) -> int:
+        count = waiting_since = 0
+        for step, improved in improvements(evaluations, self.plateau_metric, self.plateau_mode):
+            if improved or step - waiting_since >= self.plateau_steps:
+                count += not improved
+                waiting_since = step
+        return count

@@ -1,0 +1,74 @@
+"""How many steps fit in a given time."""
+
+import dataclasses
+import logging
+import math
+import statistics
+import time
+
+from tfpipe.errors import InputError
+from tfpipe.estimator.checkpoints import State
+from tfpipe.estimator.estimator import Estimator
+from tfpipe.estimator.groups import Groups
+from tfpipe.estimator.settings import require
+from tfpipe.estimator.specs import EvalSpec, InputFn
+from tfpipe.estimator.trainer import Trainer
+
+_logger = logging.getLogger(__name__)
+
+_WARM_UP_STEPS = 2  # The first for new shapes trace, and leave the input's buffers full.
+_LEAST_TIMED_STEPS = 4
+_TIMED_SHARE = 0.02
+_MAX_TIMED_SECS = 20
+_SPARE_SHARE = 0.04  # for checkpoints, exports and a machine that slows down
+
+
+def steps_in_minutes(
+    estimator: Estimator,
+    input_fn: InputFn,
+    minutes: float,
+    eval_spec: EvalSpec | None = None,
+    evaluations: int | None = None,
+) -> int:
+    """The `max_steps` at which a new run ends `minutes` from now. It times throwaway steps, and writes nothing.
+
+    It leaves time for a number of `evaluations`, or else for one each `eval_spec.every_steps` and one at the end.
+    """
+    require("minutes", minutes, 0 < minutes < math.inf, "above 0")
+    deadline, workers, state = time.monotonic() + minutes * 60, estimator._workers, State()
+    with Groups(input_fn, estimator.params, estimator.config, workers, state) as groups:
+        group = groups.next()
+        assert group is not None
+        trainer = estimator._models.trainer(group.layout, state, None)
+        initial = trainer.read()
+        durations: list[float] = []
+        spent, enough = 0.0, min(minutes * 60 * _TIMED_SHARE, _MAX_TIMED_SECS)
+        while group:
+            started = time.perf_counter()
+            if group.layout.shapes != state.shapes:
+                durations, spent = [], 0.0
+            trainer.step(state, group, None)
+            group = groups.next(len(durations) >= _WARM_UP_STEPS + _LEAST_TIMED_STEPS and spent >= enough)
+            durations.append(time.perf_counter() - started)
+            spent += durations[-1] * (len(durations) > _WARM_UP_STEPS)
+    step_secs = statistics.fmean(durations[_WARM_UP_STEPS:] or durations[-1:])
+    evaluation_secs = _time_evaluation(estimator, trainer, state, eval_spec) if eval_spec else 0.0
+    estimator._models.rewind(trainer, initial)
+
+    seconds = (deadline - time.monotonic()) * (1 - _SPARE_SHARE) - evaluation_secs * (evaluations or 1)
+    between_evaluations = evaluation_secs / eval_spec.every_steps if eval_spec and not evaluations else 0
+    steps: int = workers.gather(int(seconds / (step_secs + between_evaluations)))[0]
+    costs = f"A step takes {step_secs:.3g} s and an evaluation {evaluation_secs:.3g} s"
+    if steps < 1:
+        raise InputError(f"{costs}, so after starting up no step fits in {minutes:g} minutes. Allow more time.")
+    _logger.info("%s: %d steps fit in %g minutes.", costs, steps, minutes)
+    return steps
+
+
+def _time_evaluation(estimator: Estimator, trainer: Trainer, state: State, spec: EvalSpec) -> float:
+    evaluator = estimator._models.evaluator(trainer.read("weights/"), state.inputs, "The model in training")
+    # The first batch is run ahead, so that tracing is not timed.
+    evaluator.evaluate(dataclasses.replace(spec, steps=1, summarize_fn=None), estimator.params, estimator._workers)
+    started = time.perf_counter()
+    evaluator.evaluate(spec, estimator.params, estimator._workers)
+    return time.perf_counter() - started

@@ -1,0 +1,59 @@
+"""This process's place among the workers of a job."""
+
+import contextlib
+import json
+import os
+from typing import Any
+
+from tfpipe.errors import InputError, TfpipeError
+
+_ROLES = ("chief", "worker")
+
+
+class TrainingError(TfpipeError, RuntimeError):
+    """A run that cannot go on: its loss stays non-finite, or a worker is lost. Its checkpoints are sound."""
+
+    exit_code = 1
+
+
+def own_shard() -> tuple[int, int]:
+    """(this worker's number, the number of workers), from `TF_CONFIG`. The chief is number 0."""
+    text = os.environ.get("TF_CONFIG", "").strip()
+    try:
+        config = json.loads(text or "{}")
+        if not config.get("cluster"):
+            return 0, 1
+        others = sorted(set(config["cluster"]) - set(_ROLES))
+        tasks = [(role, index) for role in _ROLES for index in range(len(config["cluster"].get(role, ())))]
+        number = tasks.index((config["task"]["type"], int(config["task"]["index"])))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"TF_CONFIG is {text!r}; it must be JSON that names the cluster and one task in it, such as "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from None
+    if others:
+        raise InputError(f"TF_CONFIG lists {', '.join(others)} tasks; list only chief and worker, which also evaluate.")
+    return number, len(tasks)
+
+
+def is_chief() -> bool:
+    return own_shard()[0] == 0
+
+
+class Workers:
+    """A job of one process and one device. `tf_workers.Strategy` is the same for several."""
+
+    shard = (0, 1)
+    local_replicas = 1
+
+    @property
+    def is_chief(self) -> bool:
+        return self.shard[0] == 0
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Where the variables that are trained must be made."""
+        return contextlib.nullcontext()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's JSON value, the chief's first. All of them must call it at the same point."""
+        return [value]
