@@ -18,6 +18,7 @@ from tfpipe.sources.problems import counted
 from tfpipe.tasks.generate.local import run_locally
 from tfpipe.tasks.generate.makers import Maker, Tally, sample_digest
 from tfpipe.tasks.generate.request import DataRequest
+from tfpipe.tasks.generate.splits import warn_of_copies
 from tfpipe.tasks.generate.work import ShardJob, Work, Written, shard_jobs, work_out
 
 _logger = logging.getLogger(__name__)
@@ -53,6 +54,8 @@ def generate(
     run = run_locally if beam is None else _beam_runner(beam)
     work = work_out(request if beam is None else request.with_absolute_paths())
     with Staging(out, [split for split in work.splits if split], delete=delete) as staging:
+        if request.source is not None and len(work.splits) > 1:
+            warn_of_copies(work.splits)
         written = run(shard_jobs(work, request.files, staging.folder), work.maker)
         skipped = work.skipped + _count_damaged(written, request.skip_bad)
         summaries = {}

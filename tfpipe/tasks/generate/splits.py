@@ -1,5 +1,6 @@
 """Which items go to which split."""
 
+import collections
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,9 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.sources.layout import splits_named
+from tfpipe.sources.problems import counted, printable
 from tfpipe.sources.sample import Sample
+from tfpipe.tasks.generate.makers import Part, content_digest
 
 _Item = TypeVar("_Item")
 _logger = logging.getLogger(__name__)
@@ -49,6 +52,28 @@ def split_samples(
         return consecutive(samples, shares)
     drawn = consecutive(np.random.default_rng(seed).permutation(len(samples)).tolist(), shares)
     return {name: [samples[number] for number in sorted(numbers)] for name, numbers in drawn.items()}
+
+
+def warn_of_copies(splits: Mapping[str, Part]) -> None:
+    """Of image files that are in two splits. Only those that share their size with another split's are read."""
+    by_size: dict[int, list[tuple[str, Sample]]] = collections.defaultdict(list)
+    for split, part in splits.items():
+        for sample in part.items:
+            size = len(sample.image) if isinstance(sample.image, bytes) else sample.image.stat().st_size
+            by_size[size].append((split, sample))
+    suspects = [entry for alike in by_size.values() if len({split for split, _ in alike}) > 1 for entry in alike]
+    first: dict[int, tuple[str, Sample]] = {}
+    copies = []
+    for split, sample in suspects:
+        first_split, original = first.setdefault(content_digest(sample.image), (split, sample))
+        if first_split != split:
+            copies.append(f"{sample.name} in {split} is {original.name} in {first_split}")
+    if copies:
+        _logger.warning(
+            "%s in two splits, which flatters scores (%s); `tfpipe audit` lists all, and near copies too",
+            counted(len(copies), "image"),
+            printable(copies[0]),
+        )
 
 
 def _own_splits(samples: Sequence[Sample]) -> dict[str, list[Sample]]:

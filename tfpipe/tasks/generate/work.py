@@ -10,7 +10,7 @@ from tfpipe.errors import InputError
 from tfpipe.parallel import map_in_order
 from tfpipe.records import Shard, write_shard
 from tfpipe.sources.images import find_images
-from tfpipe.sources.labels import read_labels
+from tfpipe.sources.labels import checked_survey
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.fonts import find_fonts
 from tfpipe.tasks.generate.makers import EastMaker, Made, Maker, Part, Record, RowMaker, Tally, content_digest
@@ -60,9 +60,11 @@ def work_out(request: DataRequest) -> Work:
         numbers = consecutive(range(request.count or _DEFAULT_SCENES), request.split or _DEFAULT_SHARES)
         digest = content_digest(str(list(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))).encode())
         return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
-    samples = read_labels(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
-    splits = split_samples(samples, request.split, request.seed, request.count)
-    return Work(EastMaker(seed, request.geometry, request.augmentation, None), _parts(request, splits))
+    found = checked_survey(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
+    splits = split_samples(found.samples, request.split, request.seed, request.count)
+    return Work(
+        EastMaker(seed, request.geometry, request.augmentation, None), _parts(request, splits), skipped=found.unusable
+    )
 
 
 def shard_jobs(work: Work, files: int | None, folder_of: Callable[[str], Path]) -> list[ShardJob]:
