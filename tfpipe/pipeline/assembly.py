@@ -1,0 +1,130 @@
+"""Fetched records to finished batches: gathering, parsing, the transform, and padding rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.pipeline.transform import Batch, Transform, apply
+from tfpipe.plan import Order, RecordKey
+from tfpipe.plan.plan import Run
+from tfpipe.records import Records
+from tfpipe.records.decoding import Decoder, MisfitError, length_feature
+from tfpipe.records.features import LENGTH_SUFFIX, VALID, Feature, checked_features, common_features
+from tfpipe.records.framing import Frames
+from tfpipe.records.store import common_layout
+
+
+class Piece(NamedTuple):
+    """Consecutive records of one window."""
+
+    source: int
+    epoch: int
+    records: np.ndarray
+    frames: Frames
+
+
+class Assembler:
+    """`outputs` describes each row of a batch."""
+
+    def __init__(
+        self, sources: Sequence[Records], order: Order, only: Sequence[str] | None, transform: Transform | None
+    ) -> None:
+        self._sources, self._order, self.transform = sources, order, transform
+        features = common_features({repr(records): _chosen(records, only) for records in sources})
+        self.decoder = Decoder(features, common_layout([records.decoder.layout for records in sources]))
+        if transform is not None and not hasattr(transform, "outputs"):
+            raise InputError(f"the transform {transform!r} needs `outputs`, a dict of the Features that it returns.")
+        self.outputs = _with_lengths(features) if transform is None else checked_features(transform.outputs)
+        self._row_outputs = dict(self.outputs)
+        if order.pads:
+            _add_output(self.outputs, VALID, Feature("bool"))
+
+    @property
+    def joins_batches(self) -> bool:
+        """Whether many batches can be made in one pass, which needs each to be independent of its other rows."""
+        return self.transform is None and not any(feature.variable_axes for feature in self.outputs.values())
+
+    def assemble(self, run: Run, pieces: list[Piece], sources: np.ndarray | None) -> Batch:
+        """Arrays [batches, rows, ...]. The pieces come in source order; `sources` says how a mix interleaves them."""
+        real = run.batches * run.rows_a_batch
+        if not real:
+            batch = self._no_rows()
+        elif len(pieces) == 1:
+            batch = self._rows(pieces[0].frames, pieces, None)
+        else:
+            places = None if sources is None else np.argsort(np.argsort(sources, kind="stable"))
+            batch = self._rows(_joined(pieces, places), pieces, places)
+        if self._order.pads:
+            batch = self._padded(batch, real, run.batches * self._order.batch_size)
+        return {
+            name: rows.reshape(run.batches, len(rows) // run.batches, *rows.shape[1:]) for name, rows in batch.items()
+        }
+
+    def _rows(self, frames: Frames, pieces: list[Piece], places: np.ndarray | None) -> Batch:
+        try:
+            if self.transform is None:
+                return self.decoder.batch(frames)
+            records = self.decoder.records(frames)
+        except MisfitError as error:
+            key = self._keys(pieces, places)[error.row]
+            source = self._sources[key.source]
+            raise source.misfit(source.numbers[key.record], error) from None
+        return apply(self.transform, records, self._keys(pieces, places))
+
+    def _keys(self, pieces: list[Piece], places: np.ndarray | None) -> list[RecordKey]:
+        seed = self._order.seed
+        keys = [RecordKey(seed, p.epoch, p.source, record) for p in pieces for record in p.records.tolist()]
+        return keys if places is None else [keys[place] for place in places.tolist()]
+
+    def _no_rows(self) -> Batch:
+        outputs = self._row_outputs
+        if self.transform is not None and any(feature.variable_axes for feature in outputs.values()):
+            # A batch of padding alone takes its sizes from a real record, since a network may refuse empty ones.
+            first = self._sources[0]
+            frames = first.store.read(np.array([first.numbers[0]]))
+            sample = self._rows(frames, [Piece(0, 0, np.zeros(1, np.int64), frames)], None)
+            return {name: rows[:0] for name, rows in sample.items()}
+        return {name: feature.zeros((0, *(size or 0 for size in feature.shape))) for name, feature in outputs.items()}
+
+    def _padded(self, batch: Batch, real: int, rows: int) -> Batch:
+        if real < rows:
+            batch = {
+                name: np.concatenate([values, self.outputs[name].zeros((rows - real, *values.shape[1:]))])
+                for name, values in batch.items()
+            }
+        return {**batch, VALID: np.arange(rows) < real}
+
+
+def _joined(pieces: list[Piece], places: np.ndarray | None) -> Frames:
+    frames, done = Frames.empty(np.concatenate([piece.frames.sizes for piece in pieces])), 0
+    for piece in pieces:
+        piece.frames.copy_to(frames.select(slice(done, None)))
+        done += len(piece.records)
+    return frames if places is None else frames.select(places)
+
+
+def _chosen(records: Records, only: Sequence[str] | None) -> dict[str, Feature]:
+    features = records.features
+    names = list(features) if only is None else [only] if isinstance(only, str) else list(only)
+    if unknown := [name for name in names if name not in features] or not names:
+        finding = f"has no feature {unknown[0]!r}" if names else "cannot be read with an empty only="  # type: ignore[index]
+        raise InputError(f"{records.store.name} {finding}; its features are {', '.join(features)}.")
+    return {name: features[name] for name in names}
+
+
+def _with_lengths(features: dict[str, Feature]) -> dict[str, Feature]:
+    outputs = dict(features)
+    for name, feature in features.items():
+        if feature.variable_axes:
+            _add_output(outputs, name + LENGTH_SUFFIX, length_feature(feature))
+    return outputs
+
+
+def _add_output(outputs: dict[str, Feature], name: str, feature: Feature) -> None:
+    if name in outputs:
+        raise InputError(
+            f"the reader adds {name!r} to each batch, but a feature has that name; leave it out with only=."
+        )
+    outputs[name] = feature

@@ -1,0 +1,90 @@
+"""Batches as NumPy arrays, without TensorFlow."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+from tfpipe.machine import usable_cores
+from tfpipe.pipeline.assembly import Assembler, Piece
+from tfpipe.pipeline.budget import memory_budget_bytes
+from tfpipe.pipeline.prefetching import prefetched_runs, source_counts
+from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
+from tfpipe.pipeline.transform import Batch, Transform
+from tfpipe.plan import Order, Plan
+from tfpipe.plan.settings import whole_number
+from tfpipe.records.random_access import FeaturesOption
+
+_CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
+
+
+class Feed:
+    """Iterating gives the batches from `start_batch`, made ahead by threads, each time anew.
+
+    `feed[i]` makes the i-th of them alone, so a feed is also a data source for PyTorch's `DataLoader` and for Grain.
+    """
+
+    def __init__(
+        self, plan: Plan, sources: Sequence[Source], assembler: Assembler, threads: int, prefetch_bytes: int
+    ) -> None:
+        self.plan, self.sources, self.assembler = plan, sources, assembler
+        self.threads, self._prefetch_bytes = threads, prefetch_bytes
+
+    def __len__(self) -> int:
+        return self.plan.length()
+
+    def __bool__(self) -> bool:
+        return self.plan.batches != 0
+
+    def __repr__(self) -> str:
+        return f"Feed({[source.records for source in self.sources]}, {self.plan.order})"
+
+    def __iter__(self) -> Iterator[Batch]:
+        with contextlib.closing(self.runs()) as runs:
+            for run in runs:
+                for arrays in zip(*run.values(), strict=True):
+                    yield dict(zip(run, arrays, strict=True))
+
+    def __getitem__(self, index: int) -> Batch:
+        run = self.plan.run_at(index)
+        slots = self.plan.sources(run)
+        pieces = [
+            Piece(source, epoch, records, self.sources[source].fetch(records))
+            for source, count in enumerate(source_counts(run, slots, len(self.sources)))
+            for epoch, records in self.plan.take(source, run.first, count)
+        ]
+        return {name: arrays[0] for name, arrays in self.assembler.assemble(run, pieces, slots).items()}
+
+    def runs(self) -> Generator[Batch]:
+        """Several batches at a time where they are small: arrays [batches, rows, ...]."""
+        return prefetched_runs(self.plan, self.sources, self.assembler, self.threads, self._prefetch_bytes)
+
+
+def feed(
+    path: Data,
+    batch_size: int,
+    *,
+    features: FeaturesOption = None,
+    only: Sequence[str] | None = None,
+    transform: Transform | None = None,
+    cache: Cache = None,
+    memory_mib: float | None = None,
+    threads: int | None = None,
+    **order: Any,
+) -> Feed:
+    """The batches of `tfpipe.read`, for the same arguments, as dicts of NumPy arrays.
+
+    `path` is a file, folder, glob, list, `Records`, or a mix {path: weight}. `order` takes the fields of `Order`.
+    `only` names the features to parse. `cache` is "memory" or a local folder.
+    """
+    settings, budget = Order(batch_size, **order), memory_budget_bytes(memory_mib)
+    threads = usable_cores() if threads is None else whole_number("threads", threads, 1)
+    data_sets, weights = open_data(path, features)
+    extents = [extent_of(records) for records in data_sets]
+    sizes = [extent.records * extent.mean_record_bytes for extent in extents]
+    cache_bytes = int(budget * _CACHE_SHARE) if cache == "memory" else 0
+    sources = [
+        Source(records, cache, int(cache_bytes * size / sum(sizes)))
+        for records, size in zip(data_sets, sizes, strict=True)
+    ]
+    assembler = Assembler(data_sets, settings, only, transform)
+    return Feed(Plan(extents, settings, weights), sources, assembler, threads, budget - cache_bytes)

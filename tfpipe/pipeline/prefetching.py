@@ -1,0 +1,105 @@
+"""Carrying a plan out ahead of the consumer: windows are fetched, and batches assembled, by pools of threads."""
+
+import collections
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.pipeline.assembly import Assembler, Piece
+from tfpipe.pipeline.source import Source
+from tfpipe.pipeline.transform import Batch
+from tfpipe.plan import Plan, Window
+from tfpipe.plan.plan import Run
+from tfpipe.records.framing import Frames
+
+# Batches are parsed together up to this size, which spreads Python's and TensorFlow's cost for each call.
+_RUN_BYTES = 2 << 20
+_RUN_RECORDS = 1 << 14
+
+
+def prefetched_runs(
+    plan: Plan, sources: Sequence[Source], assembler: Assembler, threads: int, budget_bytes: int
+) -> Generator[Batch]:
+    """Arrays [batches, rows, ...], in the plan's order. Closing the generator stops the threads.
+
+    They are Python's own threads, which the interpreter waits for before it shuts down, so a transform is never
+    caught inside a native library at exit.
+    """
+    fetchers = ThreadPoolExecutor(len(sources), "tfpipe-fetch")
+    assemblers = ThreadPoolExecutor(threads, "tfpipe-batch")
+    pending: collections.deque[Future[Batch]] = collections.deque()
+    depth = min(2, threads)  # Until the size of a result is known.
+    try:
+        cursors = [_Cursor(plan, number, source, fetchers) for number, source in enumerate(sources)]
+        for run in plan.runs(_longest_run(plan, sources, assembler)):
+            slots = plan.sources(run)
+            counts = source_counts(run, slots, len(sources))
+            claims = [claim for cursor, count in zip(cursors, counts, strict=True) for claim in cursor.take(count)]
+            pending.append(assemblers.submit(_assemble, assembler, run, claims, slots))
+            while len(pending) > depth:
+                result = pending.popleft().result()
+                size = sum(array.nbytes for array in result.values())
+                depth = min(2 * threads, budget_bytes // max(1, size))
+                yield result
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        # Waiting could deadlock, since the garbage collector may close the generator on one of these threads.
+        assemblers.shutdown(wait=False, cancel_futures=True)
+        fetchers.shutdown(wait=False, cancel_futures=True)
+
+
+def source_counts(run: Run, slots: np.ndarray | None, sources: int) -> list[int]:
+    return [run.batches * run.rows_a_batch] if slots is None else np.bincount(slots, minlength=sources).tolist()
+
+
+class _Claim(NamedTuple):
+    """A part of a window that may still be on its way."""
+
+    source: int
+    window: Window
+    frames: Future[Frames]
+    part: slice
+
+
+class _Cursor:
+    """Hands out one source's records in order, with the next window always being fetched."""
+
+    def __init__(self, plan: Plan, number: int, source: Source, fetchers: Executor) -> None:
+        self._claims: Iterator[_Claim] = (
+            _Claim(number, window, fetchers.submit(source.fetch, window.records), slice(0))
+            for window in plan.windows(number, plan.order.start_batch)
+        )
+        self._current, self._taken = next(self._claims, None), 0
+        self._upcoming = next(self._claims, None)
+
+    def take(self, count: int) -> Iterator[_Claim]:
+        while count:
+            assert self._current
+            available = len(self._current.window.records) - self._taken
+            if not available:
+                self._current, self._taken = self._upcoming, 0
+                self._upcoming = next(self._claims, None)
+                continue
+            size = min(count, available)
+            yield self._current._replace(part=slice(self._taken, self._taken + size))
+            self._taken, count = self._taken + size, count - size
+
+
+def _assemble(assembler: Assembler, run: Run, claims: list[_Claim], slots: np.ndarray | None) -> Batch:
+    pieces = [
+        Piece(source, window.epoch, window.records[part], frames.result().select(part))
+        for source, window, frames, part in claims
+    ]
+    return assembler.assemble(run, pieces, slots)
+
+
+def _longest_run(plan: Plan, sources: Sequence[Source], assembler: Assembler) -> int:
+    if not assembler.joins_batches:
+        return 1
+    record_bytes = max(source.records.mean_record_bytes for source in sources)
+    # A small data set would need a fetch for each of the many epochs in a long run.
+    epoch_records = min(len(source.records) for source in sources) // plan.order.shard[1]
+    return max(1, int(min(_RUN_BYTES / record_bytes, _RUN_RECORDS, epoch_records)) // plan.order.batch_size)

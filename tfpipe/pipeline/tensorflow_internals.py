@@ -1,0 +1,87 @@
+"""Every use of TensorFlow's private names. Importing this file loads TensorFlow."""
+
+import atexit
+import contextlib
+import functools
+import gc
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tfpipe.frameworks import tf
+from tfpipe.pipeline.error_relay import raise_original
+
+_datasets, _iterators, _device_iterators = (
+    importlib.import_module(f"tensorflow.python.data.ops.{name}")
+    for name in ("dataset_ops", "iterator_ops", "multi_device_iterator_ops")
+)
+
+
+class _Iterator(_iterators.OwnedIterator):  # type: ignore[name-defined]
+    def _next_internal(self) -> Any:
+        try:
+            return super()._next_internal()
+        except tf.errors.OpError as error:
+            raise_original(error)
+            raise
+
+
+class RelayingDataset(_datasets.UnaryUnchangedStructureDataset):  # type: ignore[name-defined]
+    """The same data set, whose iterators raise the reader's own errors. So do the data sets that its methods give."""
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(dataset, dataset._variant_tensor)
+
+    def __iter__(self) -> Any:
+        iterator = super().__iter__()
+        iterator.__class__ = _Iterator
+        return iterator
+
+
+def _relaying(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: RelayingDataset, *arguments: Any, **options: Any) -> Any:
+        try:
+            result = method(self, *arguments, **options)
+        except tf.errors.OpError as error:
+            raise_original(error)
+            raise
+        return RelayingDataset(result) if isinstance(result, tf.data.Dataset) else result
+
+    return call
+
+
+for _name, _method in vars(tf.data.Dataset).items():
+    if inspect.isfunction(_method) and not _name.startswith("_"):
+        setattr(RelayingDataset, _name, _relaying(_method))
+
+
+def records_from(path: Any, compression: Any, offset: Any, buffer_bytes: int) -> Any:
+    """A file's records from a byte offset, which `tf.data.TFRecordDataset` has no argument for."""
+    variant = tf.raw_ops.TFRecordDatasetV2(
+        filenames=path, compression_type=compression, buffer_size=buffer_bytes, byte_offsets=offset
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+
+
+@atexit.register
+def _stop_iterators() -> None:
+    """A TensorFlow thread that enters Python while the interpreter shuts down aborts or hangs the process.
+
+    Pointing each live iterator at an empty data set joins its threads now, whoever else holds it.
+    """
+    kinds = (_iterators.OwnedIterator, _device_iterators.OwnedMultiDeviceIterator)
+    for iterator in [item for item in gc.get_objects() if issubclass(type(item), kinds)]:
+        # An iterator that was only traced, or that never finished starting, has nothing to stop.
+        with contextlib.suppress(Exception):
+            empty = _empty_like(iterator.element_spec)._variant_tensor
+            if isinstance(iterator, _iterators.OwnedIterator):
+                tf.raw_ops.MakeIterator(dataset=empty, iterator=iterator._iterator_resource)
+            else:
+                resource = iterator._multi_device_iterator_resource
+                tf.raw_ops.MultiDeviceIteratorInit(dataset=empty, multi_device_iterator=resource, max_buffer_size=1)
+
+
+def _empty_like(element_spec: Any) -> Any:
+    return tf.data.Dataset.from_generator(tuple, output_signature=element_spec).take(0)

@@ -1,0 +1,115 @@
+"""From batch numbers to records. Batches count from the first of all, whatever `start_batch` is."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.plan.mix import Mix
+from tfpipe.plan.settings import Order
+from tfpipe.plan.stream import Extent, Stream, Window, share_size
+
+
+class Run(NamedTuple):
+    """Consecutive batches that hold the same number of real records."""
+
+    first: int
+    batches: int
+    rows_a_batch: int
+
+
+class Plan:
+    def __init__(self, extents: Sequence[Extent], order: Order, weights: Sequence[float] = (1,)) -> None:
+        self.order = order
+        self._mix = Mix(weights, order) if len(extents) > 1 else None
+        self.steps_an_epoch = self._rows_an_epoch = self._end = None
+        if order.epochs is not None:
+            if self._mix:
+                raise InputError("a mix has no epochs, since each data set repeats at its own pace; pass epochs=None.")
+            self.steps_an_epoch, self._rows_an_epoch = _epoch_length(extents[0].records, order)
+            self._end = self.steps_an_epoch * order.epochs
+        self.streams = [Stream(extent, order, source, self._rows_an_epoch) for source, extent in enumerate(extents)]
+
+    @property
+    def batches(self) -> int | None:
+        """How many are left from `start_batch`, or None if there is no end."""
+        return None if self._end is None else max(0, self._end - self.order.start_batch)
+
+    @property
+    def has_short_batches(self) -> bool:
+        return self.order.last_batch == "partial" and bool((self._rows_an_epoch or 0) % self.order.batch_size)
+
+    def length(self) -> int:
+        if self.batches is None:
+            raise TypeError("with epochs=None there is no end, and so no length")
+        return self.batches
+
+    def runs(self, longest: int) -> Iterator[Run]:
+        """All batches from `start_batch`."""
+        batch = self.order.start_batch
+        while self._end is None or batch < self._end:
+            yield (run := self._run(batch, longest))
+            batch += run.batches
+
+    def run_at(self, index: int) -> Run:
+        """The one batch that is `index` after `start_batch`."""
+        index = operator.index(index)
+        place = index + (self.batches or 0) if index < 0 else index
+        if place < 0 or (self.batches is not None and place >= self.batches):
+            raise IndexError(f"there is no batch {index}")
+        return self._run(self.order.start_batch + place, 1)
+
+    def sources(self, run: Run) -> np.ndarray | None:
+        """The source of each of the run's records, or None where there is only one."""
+        return self._mix and self._mix.sources(run.first * run.rows_a_batch, run.batches * run.rows_a_batch)
+
+    def windows(self, source: int, batch: int) -> Iterator[Window]:
+        """Every record that a source gives from this batch on."""
+        position = self._position(source, batch)
+        end = None if self._end is None else self._position(source, self._end)
+        while end is None or position < end:
+            yield (window := self.streams[source].window_at(position))
+            position += len(window.records)
+
+    def take(self, source: int, batch: int, count: int) -> list[Window]:
+        """The first `count` of those records."""
+        taken, windows = [], self.windows(source, batch)
+        while count:
+            epoch, records = next(windows)
+            taken.append(Window(epoch, records[:count]))
+            count -= len(taken[-1].records)
+        return taken
+
+    def _run(self, batch: int, longest: int) -> Run:
+        size = self.order.batch_size
+        if self._end is None or self.steps_an_epoch is None or self._rows_an_epoch is None:
+            return Run(batch, longest, size)
+        rows_left = max(0, self._rows_an_epoch - batch % self.steps_an_epoch * size)
+        return Run(batch, min(longest, rows_left // size), size) if rows_left >= size else Run(batch, 1, rows_left)
+
+    def _position(self, source: int, batch: int) -> int:
+        size = self.order.batch_size
+        if self._mix:
+            return self._mix.taken_before(batch * size)[source]
+        if self.steps_an_epoch is None or self._rows_an_epoch is None:
+            return batch * size
+        epoch, step = divmod(batch, max(1, self.steps_an_epoch))
+        return epoch * self._rows_an_epoch + min(step * size, self._rows_an_epoch)
+
+
+def _epoch_length(records: int, order: Order) -> tuple[int, int]:
+    """This worker's (steps, real rows) in one epoch."""
+    (worker, workers), size = order.shard, order.batch_size
+    own, most, fewest = (share_size(records, index, workers) for index in (worker, 0, workers - 1))
+    if order.last_batch == "drop":
+        if fewest < size:
+            shared = f" among {workers} workers" if workers > 1 else ""
+            raise InputError(
+                f"last_batch='drop' leaves no batch: {records} records{shared} do not fill one of {size}. "
+                "Use a smaller batch_size, last_batch='pad', or epochs=None."
+            )
+        return fewest // size, fewest // size * size
+    steps = -(-(own if order.last_batch == "partial" else most) // size)
+    return steps, steps * size if order.last_batch == "wrap" else own

@@ -1,0 +1,58 @@
+"""The settings that decide order."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tfpipe.errors import InputError
+
+LastBatch = Literal["partial", "drop", "pad", "wrap"]
+
+
+@dataclass(frozen=True)
+class Order:
+    """`shard` is (this worker's index, the number of workers); `sticky` keeps each worker on the same records.
+
+    `window_mib` is how much is shuffled together, and `epochs=None` repeats for ever with every batch full.
+    """
+
+    batch_size: int
+    shuffle: bool = False
+    seed: int = 0
+    epochs: int | None = 1
+    shard: tuple[int, int] = (0, 1)
+    last_batch: LastBatch = "partial"
+    start_batch: int = 0
+    sticky: bool = False
+    window_mib: float = 64
+
+    def __post_init__(self) -> None:
+        minimums = {"batch_size": 1, "seed": 0, "start_batch": 0} | ({} if self.epochs is None else {"epochs": 1})
+        for name, minimum in minimums.items():
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum))
+        is_pair = isinstance(self.shard, (tuple, list)) and len(self.shard) == 2
+        if not is_pair or not all(map(_is_whole, self.shard)) or not 0 <= self.shard[0] < self.shard[1]:
+            raise InputError(f"shard is {self.shard!r}; it is (index, count), with 0 <= index < count.")
+        object.__setattr__(self, "shard", tuple(map(int, self.shard)))
+        if self.last_batch not in get_args(LastBatch):
+            raise InputError(f"last_batch is {self.last_batch!r}; it is one of {', '.join(get_args(LastBatch))}.")
+        check_positive("window_mib", self.window_mib)
+
+    @property
+    def pads(self) -> bool:
+        return self.last_batch == "pad"
+
+
+def whole_number(name: str, value: int, minimum: int) -> int:
+    if not _is_whole(value) or value < minimum:
+        raise InputError(f"{name} is {value!r}; it is a whole number, {minimum} or more.")
+    return int(value)
+
+
+def check_positive(name: str, value: float) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < float("inf"):
+        raise InputError(f"{name} is {value!r}; it is a number above 0.")
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)

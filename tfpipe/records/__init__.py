@@ -1,0 +1,21 @@
+"""TFRecord files without TensorFlow: writing, random access, checking and repair."""
+
+from tfpipe.records.features import Feature
+from tfpipe.records.framing import DamageError
+from tfpipe.records.manifest import Manifest, Shard, find_splits, is_data_set
+from tfpipe.records.random_access import Records
+from tfpipe.records.staging import Staging
+from tfpipe.records.writing import write, write_shard
+
+__all__ = [
+    "DamageError",
+    "Feature",
+    "Manifest",
+    "Records",
+    "Shard",
+    "Staging",
+    "find_splits",
+    "is_data_set",
+    "write",
+    "write_shard",
+]

@@ -1,0 +1,142 @@
+"""From a file, folder, glob or list to the shard files that it means."""
+
+import logging
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike, natural_key
+from tfpipe.records import storage
+from tfpipe.records.compression import sniff
+from tfpipe.records.manifest import INCOMPLETE, MANIFEST, Manifest, Shard, find_manifest
+from tfpipe.records.staging import interrupted_files
+
+Paths = PathLike | Sequence[PathLike]
+
+_logger = logging.getLogger(__name__)
+_SERIES = re.compile(r"(.*)-\d+-of-(\d+)(.*)")
+# A file with such a name is read even where it does not begin as a record does, so that damage is reported.
+_SHARD_LIKE = re.compile(r".*(\.(tfrecords?|tfrec|tfr|records?)(-\d+)?|-\d+-of-\d+)(\.(gz|gzip|zlib|zz|z))?", re.I)
+
+
+class Found(NamedTuple):
+    """`manifest` and `shard` are set for a file that the manifest beside it lists."""
+
+    path: str
+    manifest: Manifest | None = None
+    shard: Shard | None = None
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path)
+
+
+def describe(paths: Paths) -> str:
+    first, *others = _listed(paths)
+    return f"{first} (and {len(others)} more)" if others else first
+
+
+def find_shards(paths: Paths, use_manifests: bool = True) -> list[Found]:
+    """In the order given; a folder or glob in natural name order."""
+    finder = _Finder(use_manifests)
+    return [found for path in _listed(paths) for found in finder.expand(path)]
+
+
+def split_folders(folder: str) -> list[str]:
+    """The data sets directly inside `folder`, unless it is one itself."""
+    if not storage.is_folder(folder) or storage.exists(storage.join(folder, MANIFEST)):
+        return []
+    children = [storage.join(folder, name) for name in _visible_names(folder)]
+    return [child for child in children if storage.is_folder(child) and storage.exists(storage.join(child, MANIFEST))]
+
+
+class _Finder:
+    def __init__(self, use_manifests: bool) -> None:
+        self._use_manifests = use_manifests
+        self._listings: dict[str, dict[str, Found]] = {}
+
+    def expand(self, path: str) -> list[Found]:
+        path = path if storage.is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100
+        if posixpath.basename(path) == MANIFEST and storage.exists(path):
+            path = posixpath.dirname(path)
+        if storage.is_folder(path):
+            return self._folder(path)
+        if storage.exists(path):
+            return [self._file(path)]
+        matches = sorted(storage.matching(path), key=natural_key) if re.search(r"[*?\[]", path) else []
+        folders = [match for match in matches if storage.is_folder(match)]
+        found = self._shards_among([match for match in matches if match not in folders])
+        found = found or [found for folder in folders for found in self._folder(folder)]
+        if not found:
+            raise InputError(
+                f"{path}: no TFRecord file is there; give a file, a folder, or a glob such as 'data/*.gz'."
+            )
+        return found
+
+    def _folder(self, folder: str) -> list[Found]:
+        if listing := self._listing(folder):
+            return list(listing.values())
+        paths = [storage.join(folder, name) for name in _visible_names(folder)]
+        found = self._shards_among([path for path in paths if not storage.is_folder(path)])
+        if not found and (splits := split_folders(folder)):
+            names = ", ".join(map(posixpath.basename, splits))
+            raise InputError(f"{folder} holds the data sets {names}; give one of them, such as {splits[0]}.")
+        if not found:
+            raise InputError(f"{folder}: looked for {MANIFEST} and for TFRecord files, and found neither.")
+        _warn_of_gaps([item.path for item in found])
+        return found
+
+    def _shards_among(self, paths: list[str]) -> list[Found]:
+        def is_shard(found: Found) -> bool:
+            return bool(found.shard or _SHARD_LIKE.fullmatch(found.path) or sniff(found.path)[1])
+
+        files = [self._file(path) for path in paths]
+        verdicts = storage.for_each(is_shard, files, any(map(storage.is_remote, paths)))
+        return [found for found, verdict in zip(files, verdicts, strict=True) if verdict]
+
+    def _file(self, path: str) -> Found:
+        folder, name = posixpath.split(path)
+        return self._listing(folder).get(name, Found(path))
+
+    def _listing(self, folder: str) -> dict[str, Found]:
+        if folder not in self._listings:
+            _refuse_if_incomplete(folder)
+            manifest = find_manifest(folder) if self._use_manifests else None
+            shards = manifest.shards if manifest else ()
+            self._listings[folder] = {s.name: Found(storage.join(folder, s.name), manifest, s) for s in shards}
+        return self._listings[folder]
+
+
+def _listed(paths: Paths) -> list[str]:
+    listed = paths if isinstance(paths, (list, tuple)) else [paths]
+    if not listed or not all(isinstance(path, (str, os.PathLike)) for path in listed):
+        raise InputError(f"the path is {paths!r:.80}; give a file, a folder, a glob, or a list of them.")
+    return [os.fspath(path) for path in listed]
+
+
+def _visible_names(folder: str) -> list[str]:
+    return sorted((name for name in storage.names_in(folder) if not name.startswith(".")), key=natural_key)
+
+
+def _refuse_if_incomplete(folder: str) -> None:
+    parent, name = posixpath.split(folder.rstrip("/"))
+    is_marked = storage.exists(storage.join(folder, INCOMPLETE))
+    if not is_marked and storage.is_remote(parent) == storage.is_remote(folder):
+        is_marked = storage.exists(storage.join(parent, INCOMPLETE)) and Path(name, MANIFEST) in interrupted_files(
+            parent
+        )
+    if is_marked:
+        raise InputError(
+            f"{folder} is marked {INCOMPLETE}: its writer was stopped, or is still at work. Write it again."
+        )
+
+
+def _warn_of_gaps(paths: list[str]) -> None:
+    series = [match.groups() for path in paths if (match := _SERIES.fullmatch(path))]
+    for stem, count, suffix in set(series):
+        if (present := series.count((stem, count, suffix))) < int(count):
+            _logger.warning("%s-*-of-%s%s: only %d of these files are there.", stem, count, suffix, present)

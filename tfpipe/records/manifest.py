@@ -1,0 +1,157 @@
+"""`manifest.json`: what a data set holds, and what each of its files should be."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike, natural_key
+from tfpipe.records import storage
+from tfpipe.records.features import Feature, Layout
+from tfpipe.records.framing import FRAME_BYTES
+
+MANIFEST = "manifest.json"
+INCOMPLETE = "INCOMPLETE"
+INDEX_ENTRY = "<u8"
+_FORMAT = "tfpipe-records"
+_VERSION = 1
+_MAX_BYTES = 256 << 20  # About a million shards.
+_MAX_DEFLATE_RATIO = 1032
+_INDEX_NAME = re.compile(r"part-\d{5,}-of-\d{5,}\.index")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`size` and `crc32c` are those of the file; `raw_size` is its size when uncompressed."""
+
+    name: str
+    records: int
+    size: int
+    raw_size: int
+    crc32c: int
+
+    @property
+    def compression(self) -> str | None:
+        return "gzip" if self.name.endswith(".gz") else None
+
+    @property
+    def index_name(self) -> str:
+        return self.name.partition(".")[0] + ".index"
+
+
+def shard_name(index: int, count: int, compression: str | None) -> str:
+    return f"part-{index:05d}-of-{count:05d}.tfrecords{'.gz' if compression else ''}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`splits` names the folders that were published together with this one, itself included."""
+
+    features: dict[str, Feature]
+    shards: tuple[Shard, ...]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    splits: tuple[str, ...] = ()
+    layout: Layout = Layout.EXAMPLE
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @property
+    def file_names(self) -> list[str]:
+        return [*(name for shard in self.shards for name in (shard.name, shard.index_name)), MANIFEST]
+
+    def save(self, folder: Path) -> None:
+        document = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "records": self.records,
+            "compression": self.shards[0].compression,
+            "layout": self.layout,
+            "features": {name: dataclasses.asdict(value) for name, value in self.features.items()},
+            "splits": self.splits,
+            "metadata": self.metadata,
+            "shards": [dataclasses.asdict(shard) for shard in self.shards],
+        }
+        (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Manifest":
+        manifest = find_manifest(str(folder))
+        if manifest is None:
+            raise InputError(f"{folder}: there is no tfpipe {MANIFEST} here; give the folder of a data set.")
+        return manifest
+
+
+def find_manifest(folder: str) -> Manifest | None:
+    """None where the folder has no manifest, or another program's file of that name."""
+    path = storage.join(folder, MANIFEST)
+    if not storage.exists(path):
+        return None
+    try:
+        document = json.loads(storage.read_bytes(path, _MAX_BYTES))
+        if document["format"] != _FORMAT:
+            raise ValueError(f"the format is {document['format']!r:.40}")
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        if any(map(_INDEX_NAME.fullmatch, storage.names_in(folder or "."))):
+            raise _damaged(path, error) from None
+        return None
+    version = document.get("version")
+    if isinstance(version, int) and version > _VERSION:
+        raise InputError(f"{path}: format version {version} is newer than this tfpipe reads ({_VERSION}); upgrade it.")
+    try:
+        return _parse(document)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise _damaged(path, error) from None
+
+
+def is_data_set(folder: PathLike) -> bool:
+    return find_manifest(str(folder)) is not None
+
+
+def find_splits(folder: PathLike) -> dict[str, Path]:
+    """The data sets directly inside a local folder, by name."""
+    children = sorted(Path(folder).iterdir(), key=natural_key) if Path(folder).is_dir() else []
+    return {child.name: child for child in children if not child.name.startswith(".") and is_data_set(child)}
+
+
+def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    try:
+        return json.loads(json.dumps(dict(metadata or {})))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"metadata must be a dict that JSON can hold: {error}.") from None
+
+
+class DamagedManifestError(InputError):
+    """The shards may still be sound."""
+
+
+def _damaged(path: str, error: Exception) -> DamagedManifestError:
+    finding = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return DamagedManifestError(
+        f"{path}: the manifest is damaged ({finding}). Restore it, or save the records with `tfpipe repair`."
+    )
+
+
+def _parse(document: dict[str, Any]) -> Manifest:
+    shards = tuple(Shard(*(entry[key.name] for key in dataclasses.fields(Shard))) for entry in document["shards"])
+    for index, shard in enumerate(shards):
+        numbers = (shard.records, shard.size, shard.raw_size, shard.crc32c)
+        if shard.name != shard_name(index, len(shards), document["compression"]):
+            raise ValueError(f"shard {index} of {len(shards)} is named {shard.name!r:.60}")
+        if any(type(number) is not int or number < 0 for number in numbers):
+            raise ValueError(f"a number of {shard.name} is not a count")
+        largest = shard.size * _MAX_DEFLATE_RATIO if shard.compression else shard.size
+        if not shard.records * FRAME_BYTES <= shard.raw_size <= largest:
+            raise ValueError(f"{shard.name} cannot hold {shard.records} records in {shard.size} bytes")
+    features = {name: Feature(entry["dtype"], entry["shape"]) for name, entry in document["features"].items()}
+    "".join(features).encode()  # JSON can spell names that UTF-8 cannot.
+    splits, layout = tuple(map(str, document["splits"])), Layout(document["layout"])
+    manifest = Manifest(features, shards, dict(document["metadata"]), splits, layout)
+    if document["version"] != _VERSION or not shards or not features or manifest.records != document["records"]:
+        raise ValueError("its version, features, shards and record count do not agree")
+    return manifest

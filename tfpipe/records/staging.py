@@ -1,0 +1,161 @@
+"""Publishing a data set, or a folder of splits, as a whole."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike, atomic_path
+from tfpipe.records import storage
+from tfpipe.records.features import Features, Layout
+from tfpipe.records.manifest import INCOMPLETE, MANIFEST, Manifest, Shard, checked_metadata, find_manifest, shard_name
+
+_STAGING = ".staging"
+
+
+class Staging:
+    """A hidden folder to write shards in. It becomes `out` when the block ends well, and is removed otherwise.
+
+    With `delete`, the files that the manifests in `out` list are replaced. No other file is ever touched.
+    """
+
+    def __init__(self, out: PathLike, splits: Sequence[str] = (), *, delete: bool = False) -> None:
+        if storage.is_remote(os.fspath(out)):
+            raise InputError(f"{out}: data sets are written to local folders; write there, then copy the folder.")
+        for split in splits:
+            if not split or split.startswith(".") or "/" in split:
+                raise InputError(f"a split cannot be named {split!r}; use a plain folder name such as 'train'.")
+        self._out, self._splits, self._delete = Path(out).expanduser().resolve(), tuple(splits), delete
+        self._manifests: dict[str, Manifest] = {}
+        # A folder that exists may be a mount point, into which nothing can be renamed from outside.
+        self._root = self._out / _STAGING if self._out.exists() else self._out.with_name(f".{self._out.name}{_STAGING}")
+        self._files = self._root / "files"
+
+    def __enter__(self) -> Self:
+        if self._out.exists() and not self._out.is_dir():
+            raise InputError(f"{self._out} is a file; a data set needs a folder.")
+        self._replaceable_files()
+        self._root.mkdir(parents=True, exist_ok=True)
+        self._lock = (self._root / "lock").open("w")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise InputError(f"{self._out} is being written by another job; wait, or choose another folder.") from None
+        shutil.rmtree(self._files, ignore_errors=True)  # What a killed job left.
+        for split in self._splits or ("",):
+            self.folder(split).mkdir(parents=True)
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._publish()
+        finally:
+            shutil.rmtree(self._root, ignore_errors=True)
+            self._lock.close()
+
+    def folder(self, split: str = "") -> Path:
+        return self._files / split
+
+    def finish(
+        self,
+        features: Features,
+        shards: Iterable[Shard],
+        *,
+        split: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        layout: Layout = Layout.EXAMPLE,
+    ) -> Manifest:
+        """Writes one split's manifest, once all of its shards are there."""
+        ordered = tuple(sorted(set(shards), key=lambda shard: shard.name))
+        names = [shard_name(index, len(ordered), ordered[0].compression) for index in range(len(ordered))]
+        if not ordered or names != [shard.name for shard in ordered]:
+            raise InputError(f"{self._out / split}: the shards are not a whole set: {[s.name for s in ordered]}.")
+        manifest = Manifest(dict(features), ordered, checked_metadata(metadata), self._splits, layout)
+        manifest.save(self.folder(split))
+        self._manifests[split] = manifest
+        return manifest
+
+    def _publish(self) -> None:
+        new = []
+        for split in self._splits or ("",):
+            if split not in self._manifests:
+                raise InputError(f"{self._out / split} was not finished, so nothing was published.")
+            new += [Path(split, name) for name in self._manifests[split].file_names]
+        for stray in {path for path in self._files.rglob("*") if path.is_file()} - {self._files / name for name in new}:
+            stray.unlink()  # What a worker that died left of a shard.
+        if not self._out.exists():
+            self._files.rename(self._out)
+            return
+        old = self._replaceable_files()
+        for name in new:
+            if name not in old and os.path.lexists(self._out / name):
+                raise InputError(f"{self._out / name} is in the way, and no manifest lists it; move it first.")
+        if old:
+            for name in new:
+                _flush_to_disk(self._files / name)
+        self._swap(old, new)
+
+    def _swap(self, old: set[Path], new: list[Path]) -> None:
+        """The marker lists every file of both, so that the next job can clear up if this one is killed."""
+        marker = self._out / INCOMPLETE
+        with atomic_path(marker) as staged:
+            staged.write_text(json.dumps({"files": sorted(map(str, {*old, *new}))}))
+        for name in old:
+            (self._out / name).unlink(missing_ok=True)
+        for name in new:
+            (self._out / name).parent.mkdir(exist_ok=True)
+            shutil.move(self._files / name, self._out / name)
+        for dropped_split in {name.parent for name in old} - {name.parent for name in new} - {Path()}:
+            with contextlib.suppress(OSError):
+                (self._out / dropped_split).rmdir()
+        marker.unlink()
+
+    def _replaceable_files(self) -> set[Path]:
+        """Relative to `out`. Refuses where there is a data set to lose and no leave to delete it."""
+        if not self._out.exists():
+            return set()
+        if (self._out / INCOMPLETE).exists():
+            return interrupted_files(str(self._out))
+        files = set()
+        children = [child.name for child in self._out.iterdir() if os.access(child / MANIFEST, os.R_OK)]
+        for name in ["", *children]:
+            manifest = find_manifest(str(self._out / name))
+            is_written = name in (self._splits or ("",))
+            if manifest and (is_written or not name or name in manifest.splits):
+                files |= {Path(name, file) for file in manifest.file_names}
+            elif is_written and (self._out / name / MANIFEST).exists():
+                raise InputError(f"{self._out / name / MANIFEST} is not tfpipe's; choose another folder.")
+        if files and not self._delete:
+            raise InputError(
+                f"{self._out} already holds a data set; choose another folder, or replace it with --delete "
+                "(delete=True in Python)."
+            )
+        return files
+
+
+def interrupted_files(folder: str) -> set[Path]:
+    """The files that the folder's INCOMPLETE marker lists, relative to the folder."""
+    marker = storage.join(folder, INCOMPLETE)
+    try:
+        files = {Path(name) for name in json.loads(storage.read_bytes(marker, storage.size_of(marker)))["files"]}
+    except (ValueError, LookupError, TypeError):
+        files = {Path()}
+    if not all(len(file.parts) <= 2 and file.parts[:1] not in (("..",), ("/",)) and _is_ours(file) for file in files):
+        raise InputError(f"{marker} marks the folder as unfinished, and is not tfpipe's; choose another folder.")
+    return files
+
+
+def _is_ours(file: Path) -> bool:
+    return file.name == MANIFEST or file.name.startswith("part-")
+
+
+def _flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,152 @@
+"""A data set's files as one run of numbered, checked, undecoded records."""
+
+import bisect
+import copy
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.records import framing, storage
+from tfpipe.records.copies import Copies
+from tfpipe.records.discovery import Paths, describe, find_shards
+from tfpipe.records.features import Feature, Layout, common_features
+from tfpipe.records.framing import FINDINGS, Fault, Frames
+from tfpipe.records.shard_file import ShardFile, open_listed, open_unlisted
+from tfpipe.records.survey import Survey
+
+_PARALLEL_READS = 8
+_BYTES_A_READER = 4 << 20
+_SURVEY_BYTES = 256 << 20
+
+
+class Store:
+    def __init__(self, paths: Paths) -> None:
+        self.name, found = describe(paths), find_shards(paths)
+        self._survey, self._copies = Survey(), Copies()
+        self._manifests = {item.folder: item.manifest for item in found if item.manifest}
+        is_remote = any(storage.is_remote(item.path) for item in found)
+        listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, is_remote)
+        unlisted = {at: open_unlisted(item, self._survey) for at, item in enumerate(found) if not item.shard}
+        self.files: list[ShardFile] = [file or unlisted[at][0] for at, file in enumerate(listed)]
+        # The number of each file's first record, then the total.
+        self.firsts = [0, *itertools.accumulate(file.records for file in self.files)]
+        self.raw_size = sum(file.raw_size for file in self.files)
+        # File f's offsets begin at firsts[f] + f, and are loaded on first use.
+        is_small = max(file.raw_size for file in self.files) < 2**32
+        self._offsets = np.zeros(self.firsts[-1] + len(self.files), np.uint32 if is_small else np.int64)
+        self._has_offsets = np.zeros(len(self.files), bool)
+        for at, (_, offsets, _) in unlisted.items():
+            self._set_offsets(at, offsets)
+        self._survey_a_sample([at for at, (_, _, is_surveyed) in unlisted.items() if not is_surveyed])
+        self._has_unlisted = any(file.records for file, _, _ in unlisted.values()) or not self._manifests
+
+    @property
+    def metadata(self) -> dict:
+        """That of the one data set that the files are from, if there is one."""
+        manifests = list(self._manifests.values())
+        return manifests[0].metadata if len(manifests) == 1 else {}
+
+    @property
+    def layout(self) -> Layout:
+        layouts = [manifest.layout for manifest in self._manifests.values()]
+        return common_layout([*layouts, self._survey.layout] if self._has_unlisted else layouts)
+
+    def own_features(self) -> dict[str, Feature]:
+        sources = {folder: manifest.features for folder, manifest in self._manifests.items()}
+        if self._has_unlisted:
+            sources["the files that no manifest lists"] = self._survey.features(self.name)
+        return common_features(sources)
+
+    def cached_in(self, folder: PathLike) -> Self:
+        store = copy.copy(self)
+        store._copies = Copies(folder)
+        return store
+
+    def offsets(self, file: int) -> np.ndarray:
+        if not self._has_offsets[file]:
+            self._set_offsets(file, self.files[file].load_offsets())
+        return self._offsets[self.firsts[file] + file : self.firsts[file + 1] + file + 1]
+
+    def fault(self, number: int, problem: str) -> Fault:
+        file = bisect.bisect_right(self.firsts, number) - 1
+        record = number - self.firsts[file]
+        return Fault(self.files[file].path, problem, record, int(self.offsets(file)[record]))
+
+    def read_one(self, number: int) -> np.ndarray:
+        """One frame, without the fixed costs of `read`."""
+        file = bisect.bisect_right(self.firsts, number) - 1
+        place = self._copies.place(self.files[file])
+        if self._has_offsets[file] and not storage.is_remote(place.path):
+            start = self._offsets.item(number + file)
+            size = self._offsets.item(number + file + 1) - start
+            frame, descriptor = np.empty(size, np.uint8), os.open(place.path, os.O_RDONLY)
+            try:
+                delivered = os.preadv(descriptor, [frame.data], place.offset + start)
+            finally:
+                os.close(descriptor)
+            if delivered == size and framing.check_frame(frame, 0, size) == framing.SOUND:
+                return frame
+        return self.read(np.array([number])).data
+
+    def read(self, numbers: np.ndarray) -> Frames:
+        """The frames of these records, in this order. Neighbours are fetched together, wherever they stand in it."""
+        order = np.argsort(numbers)
+        ascending = numbers[order]
+        files = np.searchsorted(self.firsts, ascending, "right") - 1
+        for file in np.unique(files[~self._has_offsets[files]]):
+            self.offsets(file)
+        starts = self._offsets[ascending + files].astype(np.int64)
+        frames = Frames.empty(self._offsets[ascending + files + 1] - starts)
+        readers = int(np.clip(len(frames.data) // _BYTES_A_READER, 1, min(_PARALLEL_READS, len(numbers))))
+        parts = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, len(numbers), readers + 1).astype(int))]
+
+        def fetch(part: slice) -> None:
+            self._fetch(ascending[part], files[part], starts[part], frames.select(part))
+
+        if readers == 1:
+            fetch(parts[0])
+        else:
+            with ThreadPoolExecutor(readers, "tfpipe-read") as pool:
+                list(pool.map(fetch, parts))
+        rows = np.empty_like(order)
+        rows[order] = np.arange(len(order))
+        return frames.select(rows)
+
+    def _fetch(self, numbers: np.ndarray, files: np.ndarray, starts: np.ndarray, frames: Frames) -> None:
+        run_starts = np.flatnonzero(np.diff(numbers + files, prepend=-2) != 1)
+        touched, run_files = np.unique(files[run_starts], return_inverse=True)
+        places = [self._copies.place(self.files[file]) for file in touched.tolist()]
+        offsets = starts[run_starts] + np.array([place.offset for place in places])[run_files]
+        sizes = np.add.reduceat(frames.sizes, run_starts)
+        spans = np.stack([run_files, offsets, sizes, frames.starts[run_starts]], axis=1)
+        delivered = storage.read_spans([place.path for place in places], spans, frames.data)
+        if len(short := np.flatnonzero(delivered < sizes)):
+            end = spans[short[0], 3] + delivered[short[0]]
+            row, finding = np.searchsorted(frames.starts, end, "right") - 1, framing.CUT_SHORT
+        else:
+            row, finding = framing.first_unsound(*frames)
+        if finding != framing.SOUND:
+            self._copies.discard(self.files[files[row]])
+            raise self.fault(int(numbers[row]), FINDINGS[finding]).error()
+
+    def _set_offsets(self, file: int, offsets: np.ndarray) -> None:
+        self._offsets[self.firsts[file] + file :][: len(offsets)] = offsets
+        self._has_offsets[file] = True
+
+    def _survey_a_sample(self, files: list[int]) -> None:
+        """An index is there to spare reading everything, so large files give only evenly spaced records."""
+        stride = 1 + sum(self.files[file].raw_size for file in files) // _SURVEY_BYTES
+        for file in files:
+            if len(numbers := np.arange(self.firsts[file], self.firsts[file + 1], stride)):
+                self._survey.add(self.read(numbers))
+
+
+def common_layout(layouts: list[Layout]) -> Layout:
+    if Layout.RAW in layouts and len(set(layouts)) > 1:
+        raise InputError("some of these files hold Examples and some do not; read them apart, or with features='raw'.")
+    return Layout.SEQUENCE_EXAMPLE if Layout.SEQUENCE_EXAMPLE in layouts else layouts[0]
