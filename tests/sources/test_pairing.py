@@ -116,6 +116,11 @@ def test_images_that_a_list_omits_are_left_out_with_a_warning(files, caplog):
     assert "do not list 1 image" in caplog.text
 
 
+def test_other_text_files_of_an_images_name_do_not_disturb_its_labels(files):
+    root = files({"img/1.png": IMAGE, "box/1.txt": box("x"), "entities/1.txt": '{\n"total": "9.00"\n}'})
+    assert texts(root) == {"img/1.png": "x"}
+
+
 def test_an_empty_label_file_is_an_image_without_text(files):
     (sample,) = read_labels(files({"a.png": IMAGE, "a.txt": ""}))
     assert (sample.quads.shape, sample.ignore.shape, sample.texts) == ((0, 4, 2), (0,), ())

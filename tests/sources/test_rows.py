@@ -99,12 +99,16 @@ def test_the_text_is_all_that_follows_the_eighth_number(read, text):
     assert sample.quads[0].tolist() == [[1, 1], [9, 1], [9, 5], [1, 5]]
 
 
+def test_a_header_alone_is_an_image_without_text(read):
+    assert read("x1,y1,x2,y2,x3,y3,x4,y4,text").texts == ()
+
+
 def test_a_box_without_text_is_an_ordinary_box(read):
     sample = read(LINE)
     assert (sample.quads.tolist(), sample.texts, sample.ignore.tolist()) == ([BOX], ("",), [False])
 
 
-@pytest.mark.parametrize("text", ["###,,", '1,"###"', "Thai,###"])
+@pytest.mark.parametrize("text", ["###,,", '1,"###"', "Thai,###", '" ""###"""'])
 def test_the_illegible_mark_counts_among_other_cells(read, text):
     assert read(f"{LINE},{text}").ignore.tolist() == [True]
 
@@ -126,6 +130,10 @@ REFUSED = {
     "width and height": ("200,100,50,20,word", r":1: the box ends at \(50, 20\), before it starts"),
     "pairs": ("10,10\t110,10\t110,40\t10,40\tword", ":1: found 4 numbers"),
     "thousands or decimals": ("10;10;1,100;10;110;40;10;40", ":1: found 2 numbers and then '1,100"),
+    "thousands with points": ("10;10;1.100;10;110;40;10;40", ":1: found 2 numbers .*mark for thousands"),
+    "a word in the first upright box": ('n/a, 1, 9, 5, "a"\n1, 1, 9, 5, "b"', ":1: found 0 numbers"),
+    "an index first": (f"1,{LINE},a\n2,20,50,90,50,90,80,20,80,b", ":1: each line seems to start with an index"),
+    "labels of a larger image": ("".join(f'{x},9,{x + 50},30,"a"\n' for x in (9, 1100, 1200, 1300)), ": 3 of 4 boxes"),
     "other columns": (f"x1,x2,x3,x4,y1,y2,y3,y4\n{LINE}", ":1: the columns .* are not in the order"),
     "size columns": ("x,y,w,h\n10,10,100,30", ":1: the columns .* are not in the order"),
     "only the transcript": ("Dear customer", ":1: found 0 numbers"),

@@ -17,6 +17,7 @@ from tfpipe.sources.sample import Sample
 
 _SIZE_TOLERANCE_PX = 1
 _SHAPE_TOLERANCE = 0.02
+_LEAST_BOXES_OUTSIDE = 3
 _NEXT_CORNER = [1, 2, 3, 0]
 
 
@@ -30,7 +31,9 @@ def check_page(page: Page, name: str, image: Path | bytes) -> tuple[Sample | Non
     written = _written_quads(page, header.size)
     quads = clockwise(written)
     degenerate, outside = are_degenerate(quads), are_outside(quads, header.size)
-    problems = [*page.problems, *_mismatches(page, name, header, quads)]
+    problems = list(page.problems)
+    if mismatch := _mismatch(page, name, header, quads, outside):
+        problems.append(error("size-mismatch", page.file, page.where, mismatch))
     if any(problem.severity == "error" for problem in problems):
         return None, problems
     problems += _box_warnings(page, written, quads, degenerate, outside, header.size)
@@ -49,26 +52,24 @@ def _written_quads(page: Page, size: tuple[int, int]) -> Quads:
     return quads
 
 
-def _mismatches(page: Page, name: str, header: Header, quads: Quads) -> Iterator[Problem]:
-    """Signs that the labels were made for other pixels than these."""
+def _mismatch(page: Page, name: str, header: Header, quads: Quads, outside: Flags) -> str | None:
+    """A sign that the labels were made for other pixels than these."""
     height, width = header.size
-    is_turned = header.orientation >= 5 and height != width
-    if page.sizes and not any(_agree(size, header.size, page.in_fractions) for size in page.sizes):
-        finding = (
-            f"the labels are for a {page.sizes[0][1]:g}x{page.sizes[0][0]:g} image, but {name} is {width}x{height}"
-        )
-        is_unturned = is_turned and _agree(page.sizes[0], (width, height), page.in_fractions)
-    elif is_turned and not page.sizes and _fit_only_unturned(quads, header.size):
-        finding, is_unturned = f"the boxes fit a {height}x{width} image, but {name} is {width}x{height}", True
-    else:
-        if not page.in_fractions and quads.size and 0 < quads.max() <= 1 < min(header.size) and (quads % 1).any():
-            yield error("size-mismatch", page.file, page.where, "its coordinates are fractions; they must be pixels.")
-        return
-    remedy = "; use the image that was labelled."
-    if is_unturned:
-        remedy = " once its EXIF orientation is applied; remove that tag if the boxes were drawn without it."
-        remedy = remedy.replace("it.", "it, or else correct the size.") if page.sizes else remedy
-    yield error("size-mismatch", page.file, page.where, finding + remedy)
+    actual, is_turned = f"{name} is {width}x{height}", header.orientation >= 5
+    exif = "once its EXIF orientation is applied; if the boxes were drawn without that tag, remove it"
+    if page.sizes:
+        if not any(_agree(size, header.size, page.in_fractions) for size in page.sizes):
+            finding = f"the labels are for a {page.sizes[0][1]:g}x{page.sizes[0][0]:g} image, but {actual}"
+            if is_turned and _agree(page.sizes[0], (width, height), page.in_fractions):
+                return f"{finding} {exif}, or else correct the size."
+            return f"{finding}; use the image that was labelled."
+    elif is_turned and _fit_only_unturned(quads, header.size):
+        return f"the boxes fit a {height}x{width} image, but {actual} {exif}."
+    elif (lost := np.count_nonzero(outside)) >= max(_LEAST_BOXES_OUTSIDE, len(quads) / 2):
+        return f"{lost} of {len(quads)} boxes lie outside the image, as {actual}; use the image that was labelled."
+    if not page.in_fractions and quads.size and 0 < quads.max() <= 1 and (quads % 1).any():
+        return "its coordinates are fractions; they must be pixels."
+    return None
 
 
 def _agree(stated: tuple[float, float], actual: tuple[int, int], in_fractions: bool) -> bool:
@@ -85,22 +86,18 @@ def _fit_only_unturned(quads: Quads, size: tuple[int, int]) -> bool:
 def _box_warnings(
     page: Page, written: Quads, quads: Quads, degenerate: Flags, outside: Flags, size: tuple[int, int]
 ) -> Iterator[Problem]:
-    right_turns, left_turns = _turns(written)
-    odd_turns = np.minimum(right_turns, left_turns)
     first_box: dict[bytes, int] = {}
-    for box, (quad, is_lost, odd) in enumerate(
-        zip(quads, (degenerate | outside).tolist(), odd_turns.tolist(), strict=True)
-    ):
-        twin = first_box.setdefault(quad.tobytes(), box)
-        if is_lost and degenerate[box]:
-            if page.shapes[box].doubt:
-                continue
+    for box, odd_turns in enumerate(_odd_turns(written).tolist()):
+        twin = first_box.setdefault(quads[box].tobytes(), box)
+        if page.shapes[box].doubt:
+            kind, message = "doubtful-box", page.shapes[box].doubt
+        elif degenerate[box]:
             kind, message = "degenerate", "the box has a corner twice or no area, so it is ignored; draw it again."
-        elif is_lost:
+        elif outside[box]:
             kind, message = "outside", f"the box lies outside the {size[1]}x{size[0]} image, so it is ignored."
-        elif odd == 2:
+        elif odd_turns == 2:
             kind, message = "corner-order", "the corners cross over (Z order); the box that they span is used."
-        elif odd == 1:
+        elif odd_turns == 1:
             kind, message = "dented", "a corner lies inside the triangle of the other three; check its numbers."
         elif twin != box:
             first = page.places[twin]
@@ -110,9 +107,9 @@ def _box_warnings(
         yield replace(warning(kind, page.file, page.places[box], message), box=box)
 
 
-def _turns(quads: Quads) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """At how many of its corners each outline turns right, and left."""
+def _odd_turns(quads: Quads) -> NDArray[np.intp]:
+    """At how many of its corners each outline turns against the rest."""
     edges = quads[:, _NEXT_CORNER] - quads
     following = edges[:, _NEXT_CORNER]
     cross = edges[..., 0] * following[..., 1] - edges[..., 1] * following[..., 0]
-    return (cross > 0).sum(axis=1), (cross < 0).sum(axis=1)
+    return np.minimum((cross > 0).sum(axis=1), (cross < 0).sum(axis=1))

@@ -135,7 +135,7 @@ def _orientation(picture: ImageFile) -> int:
     exif = PIL.Image.Exif()
     try:
         exif.load(picture.info["exif"])
-        orientation = exif.get(_ORIENTATION_TAG)
+        orientation = exif.get(_ORIENTATION_TAG, 1)
     except _DAMAGE:
         return 1
     return int(orientation) if orientation in range(1, 9) else 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfpipe.sources.limits import MAX_BOXES, MAX_COORDINATE_PX
-from tfpipe.sources.problems import FileError, Problem, Where, error, quoted, warning
+from tfpipe.sources.problems import FileError, Problem, Where, error, quoted
 
 Item = TypeVar("Item")
 
@@ -17,7 +17,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 TOO_MANY_BOXES = f"has over {MAX_BOXES:,} boxes for one image, the limit; split the image and its labels."
 
 # Some data sets put a script or a flag before the mark, and spreadsheets add quotes and empty cells.
-_ILLEGIBLE = re.compile(r"""(?:^|[,;\t])\s*["']?###["']?\s*(?:[,;\t]|$)""")
+_ILLEGIBLE = re.compile(r"""(?:^|[,;\t])["' ]*+###["' ]*+(?:[,;\t]|$)""")
 
 
 class Shape(NamedTuple):
@@ -40,7 +40,8 @@ class Page:
     """The (height, width) that the labels were made for; any one may hold."""
     in_fractions: bool = False
     """Points are fractions of the image's width and height."""
-    embedded_image: Callable[[], bytes] | None = None
+    embedded_image: bytes = b""
+    """Used where the image has no file."""
     shapes: list[Shape] = field(default_factory=list)
     places: list[Where] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -64,8 +65,6 @@ class Page:
                 continue
             self.shapes.append(shape)
             self.places.append(where)
-            if shape.doubt:
-                self.problems.append(warning("doubtful-box", self.file, where, shape.doubt))
         return self
 
 

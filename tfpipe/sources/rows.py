@@ -1,7 +1,6 @@
 """Lines that hold some numbers and then a text, with whatever separator they were saved with."""
 
 import csv
-import io
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -13,18 +12,21 @@ from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES
 from tfpipe.sources.page import TOO_MANY_BOXES, Page, Shape
 from tfpipe.sources.problems import FileError, counted, error, quoted, warning
 
-_MOST_NUMBERS = 20_000
+MOST_NUMBERS = 20_000
+_LINE = re.compile(r".*\n?")
 _SEPARATOR = re.compile(r'(?:"[^"]*"|[^\s,;]*(?:,\d+(?= *[;\t]))?)[^\S\t]*([,;\t])')
 _DIGITS = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 # Where commas do not separate they are decimal, but 1,234 could be either and so is no number.
+# Nor is 1.234 between semicolons, which come from countries that write thousands so.
 _DIGITS_OR_COMMA = rf"(?:{_DIGITS}|[-+]?(?![1-9]\d{{0,2}},\d{{3}}(?!\d))\d+,\d+)"
 _LEADING_NUMBERS = {
-    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{_MOST_NUMBERS}}}+"),
-    ";": re.compile(rf"(?:\s*+{_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{_MOST_NUMBERS}}}+"),
-    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{_MOST_NUMBERS}}}+"),
+    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{MOST_NUMBERS}}}+"),
+    ";": re.compile(rf"(?:\s*+(?![1-9]\d?\.\d{{3}}\s*(?:;|$)){_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{MOST_NUMBERS}}}+"),
+    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{MOST_NUMBERS}}}+"),
 }
 _FIELD_BREAK = re.compile(r'[\s,;"]+')
 _NUMBER = re.compile(_DIGITS)
+_THOUSANDS = re.compile(r'"?\d{1,3}[.,\s]\d{3}"?(?:[,;\s]|$)')
 _COLUMN_NAME = re.compile(r"(?i)[xy]_?(\d|min|max)?|[wh]|width|height|left|top|right|bottom")
 _USUAL_COLUMNS = re.compile(
     r"(?i)(x\d,y\d,){4}|(x\d,y\d|xmin,ymin|left,top),(x\d,y\d|xmax,ymax|right,bottom),(?![xy]\d)"
@@ -46,7 +48,8 @@ class Row(NamedTuple):
 
     def finding(self) -> str:
         rest = self.after(len(self.numbers))
-        return f"found {counted(len(self.numbers), 'number')}" + (f" and then {quoted(rest)}" if rest else "")
+        finding = f"found {counted(len(self.numbers), 'number')}" + (f" and then {quoted(rest)}" if rest else "")
+        return finding + (" (write numbers without a mark for thousands)" if _THOUSANDS.match(rest) else "")
 
 
 def parse_row(text: str) -> Row:
@@ -63,9 +66,9 @@ def parse_row(text: str) -> Row:
 
 def filled_lines(text: str) -> Iterator[tuple[int, str]]:
     """(line number, line), but for empty lines and a spreadsheet's empty rows."""
-    for number, line in enumerate(io.StringIO(text), 1):
+    for number, found in enumerate(_LINE.finditer(text), 1):
         # Files that were joined have byte-order marks in the middle.
-        line = line.lstrip("\ufeff").strip()
+        line = found[0].lstrip("\ufeff").strip()
         if line.strip(',;" \t\x1a'):
             yield number, line
 
@@ -86,12 +89,20 @@ def rows_page(file: Path, text: str, read: Callable[[Row], Shape]) -> Page:
         raise FileError("over-limit", file, None, TOO_MANY_BOXES)
     page = Page(file)
     rows = [(number, parse_row(line)) for number, line in lines]
-    start = next((at for at, (_, row) in enumerate(rows) if row.numbers or count_numbers(row.text) >= 4), 0)
+    start = next((at for at, (_, row) in enumerate(rows) if row.numbers or count_numbers(row.text) >= 2), len(rows))
+    # Words alone are a transcript or a note, which must not pass for an image without text.
+    if start == len(rows) and not (rows and _columns(rows[-1][1])):
+        start = 0
     for number, row in rows[:start]:
-        names = [name.replace("_", "") for name in _FIELD_BREAK.split(row.text.lstrip("# "), 32)]
-        if sum(bool(_COLUMN_NAME.fullmatch(name)) for name in names) < 2:
+        if not (columns := _columns(row)):
             page.problems.append(warning("title", file, number, f"{quoted(row.text)} is no box, and is passed over."))
-        elif not _USUAL_COLUMNS.match(",".join([*names, ""])):
+        elif not _USUAL_COLUMNS.match(columns):
             message = f"the columns {quoted(row.text)} are not in the order x1,y1,...,x4,y4,text; put them so."
             page.problems.append(error("columns", file, number, message))
     return page.with_shapes(rows[start:], read)
+
+
+def _columns(row: Row) -> str:
+    """The names in a header, each with a comma after it; nothing for any other line."""
+    names = [name.replace("_", "") for name in _FIELD_BREAK.split(row.text.lstrip("# "), 32)]
+    return ",".join([*names, ""]) if sum(bool(_COLUMN_NAME.fullmatch(name)) for name in names) >= 2 else ""

@@ -1,8 +1,8 @@
 """One pass over a source that gives its sound samples and all its problems."""
 
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from tfpipe.errors import InputError
@@ -14,7 +14,7 @@ from tfpipe.sources.layout import Layout, find_layout
 from tfpipe.sources.page import MALFORMED, Page, problem_from
 from tfpipe.sources.pairing import ImageIndex, Match
 from tfpipe.sources.problems import Problem, counted, error, place, printable, quoted, warning
-from tfpipe.sources.recognise import Recognised, recognise
+from tfpipe.sources.recognise import recognise
 from tfpipe.sources.sample import Sample
 
 _EXAMPLES = 3
@@ -33,50 +33,82 @@ class Survey(NamedTuple):
 def survey(source: PathLike, images: PathLike | None = None, format: str | None = None) -> Survey:
     layout = find_layout(source, images)
     recognised = recognise(layout.labels, format, Path(source))
-    pages_of, strays = _pair(recognised, layout)
-    if not pages_of and not strays:
-        raise _nothing_found(source, layout, format)
-    samples, problems = [], [problem for page in strays for problem in page.problems]
-    with progress("Checking labels", len(pages_of)) as advance:
-        for image, pages in pages_of.items():
-            sample, found = _check(image, pages, layout)
-            samples += [sample] if sample else []
-            problems += found
+    tally = _Tally(layout, recognised.format)
+    with progress("Reading labels", len(recognised.files)) as advance:
+        for file in recognised.files:
+            tally.read(file)
             advance()
-    unlabelled = _unlabelled(pages_of, layout, recognised.format, Path(source))
-    problems += [*unlabelled, *_class_warning(pages_of, source)]
-    unusable = len(pages_of) - len(samples) + len(strays) + sum(problem.severity == "error" for problem in unlabelled)
-    samples.sort(key=lambda sample: (natural_key(sample.name), sample.name))
+    for file in recognised.unsure:
+        if tally.would_label_a_new_image(file):
+            tally.read(file)
+    if not tally.claims and not tally.unpaired:
+        raise _nothing_found(source, layout, format)
+    unlabelled = _unlabelled(tally.claims.keys(), layout, recognised.format, Path(source))
+    samples = sorted(tally.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
+    unusable = len(tally.claims) - len(samples) + tally.unpaired + sum(one.severity == "error" for one in unlabelled)
+    problems = [*tally.problems, *unlabelled, *_class_warning(tally.classes, source)]
     return Survey(recognised.format.name, samples, problems, unusable)
 
 
-def _pair(recognised: Recognised, layout: Layout) -> tuple[dict[Path, list[Page]], list[Page]]:
-    """The pages of each image, and those that have none. An embedded image goes by the path of its label file."""
-    index, format = ImageIndex(layout), recognised.format
-    files = recognised.files
-    if format.one_file_an_image:
-        files = files + [file for file in recognised.unsure if index.match(Page(file), by_file_name=True).images]
-    pages_of: dict[Path, list[Page]] = {}
-    strays = []
-    for page in _read(files, format):
-        match = index.match(page, format.one_file_an_image)
-        if len(match.images) == 1 or page.embedded_image:
-            pages_of.setdefault(match.images[0] if len(match.images) == 1 else page.file, []).append(page)
-        elif not (format.one_file_an_image and page.file.name.startswith(_RESULT_PREFIX)):
-            if format.one_file_an_image or page.image or not page.problems:
-                page.problems.append(_pairing_error(page, match, layout))
-            strays.append(page)
-    return pages_of, strays
+class _Claim(NamedTuple):
+    """Who labelled an image first."""
+
+    place: str
+    boxes_hash: int
 
 
-def _read(files: list[Path], format: Format) -> Iterator[Page]:
-    with progress("Reading labels", len(files)) as advance:
-        for file in files:
-            try:
-                yield from format.read(file)
-            except MALFORMED as malformed:
-                yield Page(file, problems=[problem_from(malformed, file, None)])
-            advance()
+class _Tally:
+    """Checks each page as it is read, so that only its arrays stay in memory."""
+
+    def __init__(self, layout: Layout, format: Format) -> None:
+        self._layout, self._format, self._index = layout, format, ImageIndex(layout)
+        self.claims: dict[Path, _Claim] = {}
+        self.samples: dict[Path, Sample] = {}
+        self.problems: list[Problem] = []
+        self.classes: Counter[str] = Counter()
+        self.unpaired = 0
+
+    def would_label_a_new_image(self, file: Path) -> bool:
+        """A transcript or a receipt's fields often lie beside the labels, under the same name."""
+        images = self._index.match(Page(file), by_file_name=True).images if self._format.one_file_an_image else []
+        return any(image not in self.claims for image in images)
+
+    def read(self, file: Path) -> None:
+        try:
+            pages = self._format.read(file)
+        except MALFORMED as malformed:
+            pages = [Page(file, problems=[problem_from(malformed, file, None)])]
+        for page in pages:
+            match = self._index.match(page, by_file_name=self._format.one_file_an_image)
+            if len(match.images) == 1:
+                (image,) = match.images
+                self._add(page, image, "/".join(image.parts[len(self._layout.image_root.parts) :]), image)
+            elif page.embedded_image:
+                name = file.relative_to(self._layout.label_root).with_suffix(Path(page.image).suffix or ".png")
+                self._add(page, file, name.as_posix(), page.embedded_image)
+            elif not (self._format.one_file_an_image and file.name.startswith(_RESULT_PREFIX)):
+                self.unpaired += 1
+                self.problems += page.problems
+                if self._format.one_file_an_image or page.image or not page.problems:
+                    self.problems.append(_pairing_error(page, match, self._layout))
+
+    def _add(self, page: Page, key: Path, name: str, image: Path | bytes) -> None:
+        boxes = tuple((tuple(shape.points), shape.text, shape.ignore) for shape in page.shapes)
+        claim = _Claim(place(page.file, page.where), hash(boxes))
+        first = self.claims.setdefault(key, claim)
+        if first is claim:
+            sample, problems = check_page(page, name, image)
+            self.samples |= {key: sample} if sample else {}
+            self.problems += problems
+            self.classes.update(shape.category for shape in page.shapes if not shape.ignore)
+            return
+        finding = f"{key} already has labels at {first.place}"
+        self.problems += page.problems
+        if first.boxes_hash == claim.boxes_hash:
+            self.problems.append(warning("labelled-twice", page.file, page.where, f"{finding}, the same as these."))
+        else:
+            self.problems.append(error("labelled-twice", page.file, page.where, f"{finding}; keep or give only one."))
+            self.samples.pop(key, None)
 
 
 def _pairing_error(page: Page, match: Match, layout: Layout) -> Problem:
@@ -91,29 +123,10 @@ def _pairing_error(page: Page, match: Match, layout: Layout) -> Problem:
     return error("no-image", page.file, page.where, message)
 
 
-def _check(image: Path, pages: list[Page], layout: Layout) -> tuple[Sample | None, list[Problem]]:
-    page, *others = pages
-    if image == page.file and page.embedded_image:
-        name = image.relative_to(layout.label_root).with_suffix(PureWindowsPath(page.image).suffix or ".png")
-        try:
-            return check_page(page, name.as_posix(), page.embedded_image())
-        except MALFORMED:
-            return None, [error("bad-image", page.file, None, "its embedded image is damaged; save it again.")]
-    problems = [problem for other in others for problem in other.problems]
-    for other in others:
-        finding = f"{image} already has labels at {place(page.file, page.where)}"
-        if other.shapes == page.shapes:
-            problems.append(warning("labelled-twice", other.file, other.where, f"{finding}, the same as these."))
-        else:
-            problems.append(error("labelled-twice", other.file, other.where, f"{finding}; keep or give only one."))
-    page.problems += problems
-    return check_page(page, "/".join(image.parts[len(layout.image_root.parts) :]), image)
-
-
-def _unlabelled(pages_of: dict[Path, list[Page]], layout: Layout, format: Format, source: Path) -> list[Problem]:
-    images = [image for image in layout.images if image not in pages_of]
+def _unlabelled(labelled: Collection[Path], layout: Layout, format: Format, source: Path) -> list[Problem]:
+    images = [image for image in layout.images if image not in labelled]
     if images and layout.images_are_beside:
-        folders = {image.parent for image in pages_of}
+        folders = {image.parent for image in labelled}
         images = [image for image in images if image.parent in folders]
     if not images or (format.one_file_an_image and source.is_file()):
         return []
@@ -123,12 +136,12 @@ def _unlabelled(pages_of: dict[Path, list[Page]], layout: Layout, format: Format
         )
         return [error("no-labels", image, None, message) for image in images]
     examples = ", ".join(map(str, images[:_EXAMPLES]))
-    message = f"the labels do not list {counted(len(images), 'image')}, which are left out, such as {examples}."
+    message = f"the labels do not list {counted(len(images), 'image')}, left out for that reason: {examples}"
+    message += ", ..." if len(images) > _EXAMPLES else "."
     return [warning("unlisted-images", source, None, message)]
 
 
-def _class_warning(pages_of: dict[Path, list[Page]], source: PathLike) -> list[Problem]:
-    classes = Counter(shape.category for pages in pages_of.values() for shape in pages[0].shapes if not shape.ignore)
+def _class_warning(classes: Counter[str], source: PathLike) -> list[Problem]:
     if len(classes) < 2:
         return []
     named = ", ".join(f"{quoted(name)} ({count:,})" for name, count in classes.most_common(10))

@@ -23,7 +23,7 @@ from tfpipe.sources.problems import FileError, Problem, warning
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.survey import survey
 
-_BIN_EDGES = {
+_BIN_EDGES: dict[str, list[float]] = {
     "text_size_px": [0, MIN_TEXT_PX, 12, 16, 24, 32, 48, 64, 128, np.inf],
     "angle_degrees": [-90, -60, -30, -15, -5, 5, 15, 30, 60, 90],
     "aspect": [1, 2, 3, 5, 8, 12, 20, 40, np.inf],

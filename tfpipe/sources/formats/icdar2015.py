@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tfpipe.sources.formats import icdar2013
 from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.rows import Row, read_rows
+from tfpipe.sources.problems import error
+from tfpipe.sources.rows import Row, parse_row, read_rows
 
 _SPREADSHEET_CELL = re.compile(r'"(###|(?=.*(?:[,;\t]|""))(?:[^"]|"")*+)"')
 _LEADING_ZERO = re.compile(r"(?:^|[,;\s])0\d")
@@ -17,7 +19,11 @@ def claims(row: Row) -> bool:
 
 
 def read(file: Path) -> list[Page]:
-    return [read_rows(file, read_row)]
+    page = read_rows(file, read_row)
+    if page.shapes and all(map(_is_shifted, page.shapes)):
+        message = "each line seems to start with an index or a class; remove that column, so that x1 comes first."
+        page.problems.append(error("columns", file, page.places[0], message))
+    return [page]
 
 
 def read_row(row: Row) -> Shape:
@@ -40,6 +46,18 @@ def has_more_corners(row: Row) -> bool:
     points = list(zip(row.numbers[:10:2], row.numbers[1:10:2], strict=True))
     *first_steps, next_step = map(math.dist, points, points[1:])
     return next_step <= 3 * sum(first_steps)
+
+
+def _is_shifted(shape: Shape) -> bool:
+    """Whether the corners make far more of a box when read from the second number on, into the text."""
+    ninth = parse_row(shape.text).numbers[:1]
+    return bool(ninth) and _lopsidedness(shape.points) > 4 * _lopsidedness([*shape.points[1:], *ninth]) + 10
+
+
+def _lopsidedness(points: Sequence[float]) -> float:
+    """Zero for a parallelogram."""
+    x1, y1, x2, y2, x3, y3, x4, y4 = points
+    return math.hypot(x1 + x3 - x2 - x4, y1 + y3 - y2 - y4)
 
 
 def _text(written: str) -> str:

@@ -13,15 +13,13 @@ from tfpipe.sources.shapes import centred_rectangle, described, flat_points, out
 def read(file: Path) -> list[Page]:
     content = read_json(file)
     page = Page(file, image=str(content.get("imagePath") or ""))
-    if content.get("imageData"):
-        # Read again if it is needed, since it nearly always repeats an image file.
-        page.embedded_image = lambda: base64.b64decode(read_json(file)["imageData"])
+    page.embedded_image = base64.b64decode(content.get("imageData") or "")
     page.with_size(content.get("imageHeight"), content.get("imageWidth"))
     return [page.with_shapes(indexed("shapes", content["shapes"]), _read_shape)]
 
 
 def _read_shape(written: Any) -> Shape:
-    kind, points = str(written.get("shape_type") or "polygon").casefold(), flat_points(written["points"])
+    kind, points = str(written.get("shape_type") or "polygon").strip().casefold(), flat_points(written["points"])
     if kind in ("rectangle", "mask") and len(points) == 4:
         points = rectangle(*points)
     elif kind == "circle":
