@@ -38,13 +38,13 @@ def _load(library: str, environment: dict[str, str]) -> ModuleType:
     for variable, value in environment.items():
         os.environ.setdefault(variable, value)
     quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
-    with _native_stderr_held() if quiet else contextlib.nullcontext():
+    with native_stderr_held() if quiet else contextlib.nullcontext():
         return importlib.import_module(library)
 
 
 @contextlib.contextmanager
-def _native_stderr_held() -> Iterator[None]:
-    """TensorFlow prints banners before it reads its log level. They are shown only if the import fails."""
+def native_stderr_held() -> Iterator[None]:
+    """For the parts of TensorFlow that print whatever its log level. What they print is shown only on an error."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
         os.dup2(held.fileno(), 2)

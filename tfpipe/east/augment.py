@@ -13,6 +13,7 @@ from tfpipe.east.cutting import cut_boxes
 from tfpipe.east.maps import MIN_TEXT_PX
 from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import SIZE_MULTIPLE, Flags, Image, Quads
+from tfpipe.east.viewing import PADDING_COLOUR
 from tfpipe.errors import InputError
 
 Region = tuple[slice, slice]
@@ -20,7 +21,6 @@ Region = tuple[slice, slice]
 
 MAX_CROP_PX = 4096
 _LUMA = np.array([0.299, 0.587, 0.114])
-_PADDING = (124, 116, 104)
 _BACKGROUND_TRIES = 4
 
 
@@ -32,7 +32,7 @@ class Augmentation:
     """The photo is scaled by a factor between these; with more than two, each gap is as likely as the others."""
     max_stretch: float = 1.2
     max_degrees: float = 10.0
-    background_ratio: float = 0.15
+    background_ratio: float = 0.2
     """The share of crops placed away from legible text. The rest are near one legible box."""
     min_crop_side_ratio: float = 0.1
     """A crop spans at least this share of the photo's shorter side."""
@@ -155,7 +155,7 @@ def _warp(photo: Photo, matrix: NDArray[np.float64], out: Image) -> None:
     x, y = x + (a + b) / 2 - left, y + (c + d) / 2 - top
     to_pixels = np.array([(a, b, x), (c, d, y)]) / max(reduction, 1) - (0, 0, 0.5)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    cv2.warpAffine(pixels, to_pixels, (size, size), out, flags, cv2.BORDER_CONSTANT, _PADDING)
+    cv2.warpAffine(pixels, to_pixels, (size, size), out, flags, cv2.BORDER_CONSTANT, PADDING_COLOUR)
 
 
 def _span(origin: float, first_edge: float, second_edge: float, extent: int) -> tuple[int, int]:

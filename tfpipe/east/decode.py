@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfpipe.east.compiled import compiled
-from tfpipe.east.overlap import overlap, overlap_scratch, suppress
+from tfpipe.east.grouping import group_cells
+from tfpipe.east.overlap import suppress
 from tfpipe.east.quads import direction, first_corner
 from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
 from tfpipe.errors import InputError
 
-_SAME_BOX_IOU = 0.5
 _MAX_IOU = 0.3
-_MAX_COVERED = 0.8
+_MAX_COVERED = 0.7
 _MAX_REACH_PX = 1e6
 
 
@@ -28,7 +28,7 @@ class Decoding:
     cell_threshold: float = 0.5
     """Cells that score above this are text."""
     box_threshold: float = 0.0
-    """Boxes that score under this are dropped. A box's score is the mean of its cells'."""
+    """Boxes that score under this are dropped. A box's score is the mean of its cells', each weighted by its fourth power."""
 
     def __post_init__(self) -> None:
         if not (0 <= self.cell_threshold <= 1 and 0 <= self.box_threshold <= 1):
@@ -36,7 +36,7 @@ class Decoding:
 
 
 class Cells(NamedTuple):
-    """The text cells of a map, row by row. They are all that decoding needs, so tiles of a map can be joined as these."""
+    """The text cells of a map. They are all that decoding needs, so tiles of a map can be joined as these."""
 
     places: NDArray[np.int64]
     """[n, 2] as (row, column)."""
@@ -79,10 +79,10 @@ def text_cells(score: ArrayLike, geometry: ArrayLike, threshold: float) -> Cells
 
 def decode_cells(cells: Cells, box_threshold: float) -> Detections:
     cell_quads = _cell_quads(cells.places, cells.geometry)
-    groups = _group(cells.places, cell_quads)
+    groups = group_cells(cells.places, cells.scores, cell_quads)
     quads, scores, masses = _average(groups, cells.places, cells.scores, cell_quads)
-    confident = scores >= box_threshold
-    return without_repeats(Detections(quads[confident], scores[confident]), masses[confident])
+    quads, scores = without_repeats(Detections(quads, scores), masses)
+    return Detections(quads[scores >= box_threshold], scores[scores >= box_threshold])
 
 
 def without_repeats(detections: Detections, strengths: FloatArray) -> Detections:
@@ -110,58 +110,18 @@ def _cell_quads(places: NDArray[np.int64], geometry: FloatArray) -> Quads:
 
 
 @compiled
-def _group(places: NDArray[np.int64], quads: Quads) -> NDArray[np.int64]:
-    """Each cell's group, numbered in the order of their first cells."""
-    parents = np.arange(len(places))
-    scratch = overlap_scratch()
-    above = 0
-    for cell in range(len(places)):
-        row, column = places[cell, 0], places[cell, 1]
-        if cell and places[cell - 1, 0] == row and places[cell - 1, 1] == column - 1:
-            _join(cell, cell - 1, quads, parents, scratch)
-        while (places[above, 0], places[above, 1]) < (row - 1, column - 1):
-            above += 1
-        other = above
-        while places[other, 0] == row - 1 and places[other, 1] <= column + 1:
-            _join(cell, other, quads, parents, scratch)
-            other += 1
-    groups, count = np.empty_like(parents), 0
-    for cell in range(len(places)):
-        root = _root(parents, cell)
-        groups[cell] = count if root == cell else groups[root]
-        count += root == cell
-    return groups
-
-
-@compiled
-def _join(cell: int, other: int, quads: Quads, parents: NDArray[np.int64], scratch: NDArray[np.float64]) -> None:
-    first, second = _root(parents, cell), _root(parents, other)
-    if first != second:
-        shared, own, others = overlap(quads[cell], quads[other], scratch)
-        if shared > _SAME_BOX_IOU * (own + others - shared):
-            parents[max(first, second)] = min(first, second)
-
-
-@compiled
-def _root(parents: NDArray[np.int64], cell: int) -> int:
-    while parents[cell] != cell:
-        parents[cell] = parents[parents[cell]]
-        cell = parents[cell]
-    return cell
-
-
-@compiled
 def _average(
     groups: NDArray[np.int64], places: NDArray[np.int64], scores: FloatArray, cell_quads: Quads
 ) -> tuple[Quads, FloatArray, FloatArray]:
-    """Each group's quad, mean score and total score."""
+    """Each group's quad, score and mass."""
     count = groups.max() + 1 if len(groups) else 0
     leaders, sizes, masses = np.full(count, -1), np.zeros(count, np.float32), np.zeros(count, np.float32)
     for cell, group in enumerate(groups):
         if leaders[group] < 0 or scores[cell] > scores[leaders[group]]:
             leaders[group] = cell
-        sizes[group] += 1
-        masses[group] += scores[cell]
+        # The fourth power lets the heart of a word speak for it, however wide its doubtful fringe.
+        sizes[group] += scores[cell] ** 4
+        masses[group] += scores[cell] ** 5
 
     # A group's frame is its best cell's box: unit vector along it, and its shorter side as the unit of nearness.
     frames = np.empty((count, 3))
@@ -186,7 +146,7 @@ def _average(
         # Near 45 degrees, cells of one box may start its corners a quarter turn apart.
         start = first_corner(cell_quads[cell], frames[group, 0], frames[group, 1])
         for corner in range(4):
-            weight = scores[cell] / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
+            weight = scores[cell] ** 4 / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
             weights[group, corner, 0] += weight
             for axis in range(2):
                 sums[group, corner, axis] += weight * cell_quads[cell, (start + corner) % 4, axis]

@@ -29,19 +29,21 @@ class Matches(NamedTuple):
 
 def match(quads: Quads, ignore: Flags, detected: Quads) -> Matches:
     """One image's labels against its detections."""
-    boxes, detections = _polygons(quads), _polygons(detected)
-    box_numbers, detection_numbers = shapely.STRtree(detections).query(boxes)
-    shared = shapely.area(shapely.intersection(boxes[box_numbers], detections[detection_numbers]))
-    box_areas, detection_areas = shapely.area(boxes)[box_numbers], shapely.area(detections)[detection_numbers]
-
-    counted = np.ones(len(detections), bool)
-    counted[detection_numbers[ignore[box_numbers] & (shared > detection_areas / 2)]] = False
-    close = (shared > (box_areas + detection_areas - shared) / 2) & ~ignore[box_numbers] & counted[detection_numbers]
-    found, correct = np.zeros(len(boxes), bool), np.zeros(len(detections), bool)
-    for box, detection in sorted(zip(box_numbers[close], detection_numbers[close], strict=True)):
-        if not found[box] and not correct[detection]:
+    counted = np.ones(len(detected), bool)
+    _, touching, shared, _, areas = _overlaps(quads[ignore], detected)
+    counted[touching[shared > areas / 2]] = False
+    found, correct = np.zeros(np.count_nonzero(~ignore), bool), np.zeros(len(detected), bool)
+    for box, detection in sorted(zip(*same_boxes(quads[~ignore], detected), strict=True)):
+        if counted[detection] and not found[box] and not correct[detection]:
             found[box] = correct[detection] = True
-    return Matches(found[~ignore], correct, counted)
+    return Matches(found, correct, counted)
+
+
+def same_boxes(first: Quads, second: Quads) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The pairs whose IoU is above 0.5, as numbers in `first` and in `second`."""
+    ones, others, shared, one_areas, other_areas = _overlaps(first, second)
+    same = shared > (one_areas + other_areas - shared) / 2
+    return ones[same], others[same]
 
 
 def scores_from_counts(counts: Mapping[str, float]) -> dict[str, float]:
@@ -54,5 +56,9 @@ def scores_from_counts(counts: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def _polygons(quads: Quads) -> NDArray:
-    return shapely.make_valid(shapely.polygons(clockwise(quads).astype(np.float64)))
+def _overlaps(first: Quads, second: Quads) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]:
+    """For each pair that may touch: the two numbers, the area shared, and the two areas."""
+    ones, others = (shapely.make_valid(shapely.polygons(clockwise(quads).astype(float))) for quads in (first, second))
+    one_numbers, other_numbers = shapely.STRtree(others).query(ones)
+    ones, others = ones[one_numbers], others[other_numbers]
+    return one_numbers, other_numbers, *map(shapely.area, (shapely.intersection(ones, others), ones, others))

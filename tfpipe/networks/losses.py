@@ -13,6 +13,8 @@ _CELLS = (1, 2)
 _NEGATIVES_PER_POSITIVE = 3
 _LEAST_NEGATIVE_SHARE = 0.02
 _ANGLE_WEIGHT = 2.0
+_RING_WEIGHT = 0.7
+_MINING_WEIGHT = 2.0
 _TINY = 1e-6
 
 
@@ -25,9 +27,15 @@ def east_loss(truth: Mapping[str, Tensor], predicted: Mapping[str, Tensor]) -> T
     box_losses, width, height = box_loss(geometry, ops.cast(predicted["geometry"], "float32"))
 
     weights = text / _core_cells(width, height)
-    cell_losses = box_losses - 0.5 * ops.log(score + _TINY)
-    on_text = ops.sum(weights * cell_losses, _CELLS) / ops.maximum(ops.sum(weights, _CELLS), 0.5)
-    return on_text + _dice(text, score * mask) + _hard_negatives(text, mask, score)
+    boxes = ops.maximum(ops.sum(weights, _CELLS), 0.5)
+    on_text = ops.sum(weights * (box_losses - ops.log(score + _TINY)), _CELLS) / boxes
+
+    # The cells that touch a core keep words apart. They are taught by box, since they would fill all of the mining.
+    as_background = -ops.log(1 - score + _TINY) * (mask - text)
+    ring_weights = ops.max_pool(weights[..., None], 3, 1, "same")[..., 0]
+    on_rings = _RING_WEIGHT * ops.sum(ring_weights * as_background, _CELLS) / boxes
+    elsewhere = _hardest(ops.where(ring_weights > 0, 0.0, as_background), text, mask)
+    return on_text + on_rings + _MINING_WEIGHT * elsewhere + _dice(text, score * mask)
 
 
 def rotated_box_loss(truth: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,11 +86,8 @@ def _dice(text: Tensor, score: Tensor) -> Tensor:
     return 1 - (2 * ops.sum(text * score, _CELLS) + 4) / (ops.sum(text + score, _CELLS) + 4)
 
 
-def _hard_negatives(text: Tensor, mask: Tensor, score: Tensor) -> Tensor:
-    """Cross-entropy on the background cells that look most like text."""
-    # A core's exact edge is arbitrary, and the cells that touch it would otherwise be all that is mined.
-    background = mask * (1 - ops.max_pool(text[..., None], 3, 1, "same")[..., 0])
-    losses = -ops.log(1 - score + _TINY) * background
+def _hardest(losses: Tensor, text: Tensor, mask: Tensor) -> Tensor:
+    """The mean over the background cells that look most like text."""
     wanted = ops.maximum(_NEGATIVES_PER_POSITIVE * ops.sum(text, _CELLS), _LEAST_NEGATIVE_SHARE * ops.sum(mask, _CELLS))
     ranked = -ops.sort(-ops.reshape(losses, (ops.shape(losses)[0], -1)), axis=1)
     hardest = ops.cast(ops.cumsum(ops.ones_like(ranked), axis=1) <= wanted[:, None], "float32")

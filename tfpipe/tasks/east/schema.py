@@ -8,7 +8,9 @@ import numpy as np
 
 from tfpipe.east.maps import MIN_TEXT_PX, blank_maps, make_maps
 from tfpipe.east.types import Flags, Geometry, Maps, Quads
-from tfpipe.records import Feature
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.records import Feature, Records
 
 FEATURES = {
     "image/encoded": Feature("bytes"),
@@ -51,6 +53,13 @@ def make_record(
         "maps/geometry": zlib.compress(maps.geometry[maps.score > 0].astype("<f4").tobytes(), 1),
         "maps/mask": zlib.compress(maps.mask.astype(np.uint8).tobytes(), 1),
     }
+
+
+def open_east(data: PathLike | Records) -> Records:
+    records = data if isinstance(data, Records) else Records(data)
+    if records.metadata.get("task") != "east":
+        raise InputError(f"{data}: does not hold EAST records; make them from labelled images with `tfpipe gen-data`.")
+    return records
 
 
 def record_size(record: Mapping[str, Any]) -> tuple[int, int]:

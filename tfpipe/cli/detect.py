@@ -1,0 +1,53 @@
+"""`tfpipe detect`"""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tfpipe.cli.detector_options import FlipFlag, ModelOption, PrecisionOption, ScalesOption, ThresholdOption
+from tfpipe.cli.output import JsonFlag, given, report
+
+
+def command(
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    model: ModelOption = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("data/detections"),
+    formats: Annotated[
+        list[str] | None, typer.Option("--format", help="icdar (the default), json or labelme. May be repeated.")
+    ] = None,
+    draw: Annotated[bool, typer.Option("--draw", help="Also write each image with its boxes drawn.")] = False,
+    crops: Annotated[bool, typer.Option("--crops", help="Also write each box as an upright image.")] = False,
+    upright: Annotated[bool, typer.Option("--upright", help="Give axis-aligned boxes.")] = False,
+    scales: ScalesOption = None,
+    flip: FlipFlag = False,
+    threshold: ThresholdOption = None,
+    precision: PrecisionOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the text in images."""
+    from tfpipe.errors import InputError
+    from tfpipe.inference.detector import Detector
+    from tfpipe.inference.folders import detect_files
+    from tfpipe.inference.result_files import as_lists
+
+    options = given(scales=scales, box_threshold=threshold, precision=precision)
+    detector = Detector(model, flip=flip, upright=upright, **options)
+    result: dict[str, Any] = {"images": 0, "boxes": 0, "out": out, "results": [], "unreadable": []}
+    for image, detections, error in detect_files(
+        detector, images, out, draw=draw, crops=crops, **given(formats=formats)
+    ):
+        if detections is None:
+            logging.getLogger(__name__).warning("%s", error)
+            result["unreadable"].append({"image": image, "error": error})
+            continue
+        result["images"] += 1
+        result["boxes"] += len(detections.quads)
+        if as_json:
+            result["results"].append({"image": image, **as_lists(detections)})
+    lines = [f"boxes: {result['boxes']}, images: {result['images']}, results: {out}"]
+    lines += [f"unreadable: {entry['image']}" for entry in result["unreadable"]]
+    report(result, "\n".join(lines), as_json)
+    if result["unreadable"]:
+        raise typer.Exit(InputError.exit_code)

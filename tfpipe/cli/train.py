@@ -1,0 +1,70 @@
+"""`tfpipe train`"""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfpipe.cli.audit import FormatOption, ImagesOption
+from tfpipe.cli.output import JsonFlag, given, metrics_text, report
+from tfpipe.errors import InputError
+
+MaxStepsOption = Annotated[int | None, typer.Option(help="Train until this step.")]
+MinutesOption = Annotated[float | None, typer.Option(help="Fit the whole schedule into this many minutes.")]
+
+
+def command(
+    data: Annotated[list[str], typer.Argument(metavar="DATA[:WEIGHT]...", help="Shards, or labelled images.")],
+    model_dir: Annotated[Path, typer.Option(help="Where the run is kept. A run that is there is resumed.")],
+    val: Annotated[Path | None, typer.Option(help="Left out: the data's val split, or else its last tenth.")] = None,
+    init: Annotated[str | None, typer.Option(help="bundled (the default), imagenet, none, or a trained model.")] = None,
+    recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags go over it.")] = None,
+    max_steps: MaxStepsOption = None,
+    epochs: Annotated[float | None, typer.Option(help="Train for this many passes over the first data set.")] = None,
+    minutes: MinutesOption = None,
+    backbone: Annotated[str | None, typer.Option(help="resnet18, resnet34 or resnet50.")] = None,
+    geometry: Annotated[str | None, typer.Option(help="RBOX or QUAD. Left out: the data's.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Records a batch, on each device.")] = None,
+    size: Annotated[list[int] | None, typer.Option(help="The side of fresh crops in pixels. May be repeated.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="The peak of the schedule.")] = None,
+    augment: Annotated[bool | None, typer.Option(help="Train on fresh crops, or on the stored maps.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the first weights, the order and the crops.")] = None,
+    images: ImagesOption = None,
+    label_format: FormatOption = None,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out images whose labels have errors.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a model, or resume its training."""
+    lengths = given(max_steps=max_steps, epochs=epochs, minutes=minutes)
+    if len(lengths) > 1:
+        raise InputError("give only one of --max-steps, --epochs and --minutes.")
+    from tfpipe.tasks.training import train
+
+    settings = given(
+        init=init,
+        backbone=backbone,
+        geometry=geometry,
+        batch_size=batch_size,
+        augment=augment,
+        seed=seed,
+        augmentation=given(sizes=size) or None,
+        optimizer=given(learning_rate=learning_rate) or None,
+    )
+    labels = given(images=images, format=label_format, skip_bad=skip_bad)
+    result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **labels, **settings, **lengths)
+    text = f"trained to step {result['steps']}; best on validation: {metrics_text(result['best'])}"
+    report(result, f"{text}\nmodel: {model_dir}", as_json)
+
+
+def _weighted(argument: str) -> tuple[Path, float]:
+    path, _, weight = argument.rpartition(":")
+    try:
+        number = float(weight)
+    except ValueError:
+        return Path(argument), 1.0
+    if not path or Path(argument).exists():
+        return Path(argument), 1.0
+    if not 0 < number < math.inf:
+        raise InputError(f"{argument}: a data set's weight must be above 0.")
+    return Path(path), number

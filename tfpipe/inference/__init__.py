@@ -1,0 +1,1 @@
+"""Trained models at work: finding, running, scoring and exporting them."""

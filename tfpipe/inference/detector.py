@@ -1,0 +1,105 @@
+"""Images to text boxes, without TensorFlow."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfpipe.east.decode import decode_cells
+from tfpipe.east.quads import clockwise, signed_areas
+from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
+from tfpipe.east.viewing import scaled
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.inference.ensemble import vote
+from tfpipe.inference.model_file import Precision, find_model
+from tfpipe.inference.network import Network
+from tfpipe.inference.reading_order import reading_order
+from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
+from tfpipe.sources.images import MAX_PIXELS, read_image
+
+ImageLike = PathLike | bytes | ArrayLike
+IMAGES_AT_ONCE = 2
+"""One image is decoded while the network, which has every core, works on the other."""
+
+
+class Detector:
+    """`Detector()(image)` gives `.quads` [n, 4, 2] in the image's own pixels and in reading order, and `.scores` [n].
+
+    `model` is a training folder, an ONNX file or a bundled model's name. The thresholds and the scale are the model's
+    own unless given. Several `scales`, or `flip`, look at the image more than once and combine the boxes. `upright`
+    gives each quad's axis-aligned bounds. An image over `tile_px` squared pixels is run in tiles. Threads may share
+    one detector.
+    """
+
+    def __init__(
+        self,
+        model: PathLike | None = None,
+        *,
+        precision: Precision | None = None,
+        scales: Sequence[float] = (),
+        flip: bool = False,
+        cell_threshold: float | None = None,
+        box_threshold: float | None = None,
+        upright: bool = False,
+        tile_px: int = 1792,
+    ) -> None:
+        if not all(0 < scale <= 16 for scale in scales):
+            raise InputError(f"scales are {list(scales)}; each must be above 0 and at most 16.")
+        if tile_px < MIN_TILE_PX or tile_px % SIZE_MULTIPLE:
+            raise InputError(f"tile_px is {tile_px}; it must be a multiple of {SIZE_MULTIPLE}, {MIN_TILE_PX} or more.")
+        self.path = find_model(model, precision)
+        self._network = Network(self.path)
+        thresholds = {"cell_threshold": cell_threshold, "box_threshold": box_threshold}
+        chosen = {name: value for name, value in thresholds.items() if value is not None}
+        self.decoding = dataclasses.replace(self._network.description.decoding, **chosen)
+        self._scales, self._flip, self._upright, self._tile_px = tuple(scales), flip, upright, tile_px
+
+    def __call__(self, image: ImageLike) -> Detections:
+        """A path, a file's content, or uint8 [height, width, 3] RGB (grey and RGBA too)."""
+        return self._detect(image, self.decoding.box_threshold)
+
+    def candidates(self, image: ImageLike) -> Detections:
+        """The boxes under the box threshold too."""
+        return self._detect(image, 0.0)
+
+    def _detect(self, image: ImageLike, box_threshold: float) -> Detections:
+        pixels = _as_image(image)
+        height, width = pixels.shape[:2]
+        scales = self._scales or (self._network.description.sizing.scale_for(height, width),)
+        if height * width * max(scales) ** 2 > MAX_PIXELS:
+            raise InputError(f"{width}x{height} at scale {max(scales):g} is over the limit of {MAX_PIXELS:,} pixels.")
+        views = [(scale, flipped) for scale in scales for flipped in ((False, True) if self._flip else (False,))]
+        quads, scores = vote([self._look(pixels, scale, flipped) for scale, flipped in views])
+        quads = np.clip(quads, 0, np.array([width, height], np.float32))
+        kept = np.flatnonzero((scores >= box_threshold) & (signed_areas(quads) > 0))
+        kept = kept[reading_order(quads[kept])]
+        quads = clockwise(quads[kept])
+        if self._upright:
+            (left, top), (right, bottom) = quads.min(axis=1).T, quads.max(axis=1).T
+            quads = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1).reshape(-1, 4, 2)
+        return Detections(quads, scores[kept])
+
+    def _look(self, pixels: Image, scale: float, flipped: bool) -> Detections:
+        view = scaled(pixels, scale)
+        cells = find_cells(
+            self._network, view[:, ::-1] if flipped else view, self.decoding.cell_threshold, self._tile_px
+        )
+        quads, scores = decode_cells(cells, 0.0)
+        if flipped:
+            quads[..., 0] = view.shape[1] - quads[..., 0]
+        return Detections(clockwise(quads * np.divide(pixels.shape[1::-1], view.shape[1::-1])), scores)
+
+
+def _as_image(image: ImageLike) -> Image:
+    if isinstance(image, str | bytes | os.PathLike):
+        return read_image(image)
+    pixels = np.asarray(image.convert("RGBA") if getattr(image, "mode", "RGB") != "RGB" else image)
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"the image is {pixels.dtype} {list(pixels.shape)}; it must be uint8 [height, width, 3], RGB.")
+    pixels = np.atleast_3d(pixels)
+    if pixels.shape[2] == 4:
+        return (255 - (255 - pixels[..., :3]) * pixels[..., 3:].astype(np.uint16) // 255).astype(np.uint8)
+    return pixels if pixels.shape[2] == 3 else np.repeat(pixels, 3, axis=2)

@@ -1,0 +1,95 @@
+"""`export`: write a model in another form, load it in that form's runtime, compare, and only then put it in place."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfpipe.east.types import FloatArray, Image
+from tfpipe.errors import InputError, TfpipeError
+from tfpipe.files import PathLike, atomic_path
+from tfpipe.inference.model_file import ModelDescription, find_model
+from tfpipe.inference.network import Network
+from tfpipe.inference.onnx_graph import read_weights
+
+Outputs = tuple[FloatArray, FloatArray]
+FORMATS = ("savedmodel", "onnx", "opencv", "tflite")
+# Two sizes, neither the one that a graph declares, so that a size baked in by a converter shows.
+_PROBE_SIZES = ((256, 384), (416, 288))
+_FLOAT_TOLERANCE, _INT8_TOLERANCE = 1e-3, 0.25
+
+
+@dataclass(frozen=True)
+class Source:
+    """The float model that is exported."""
+
+    path: Path
+    description: ModelDescription
+    weights: dict[str, FloatArray]
+
+    def keras_model(self) -> Any:
+        from tfpipe.networks.east import build_east
+        from tfpipe.networks.weights import assign_weights
+
+        model = build_east(self.description.backbone, self.description.geometry)
+        assign_weights(model, self.weights)
+        return model
+
+
+def export(
+    model: PathLike | None,
+    format: str,
+    out: PathLike,
+    *,
+    int8_photos: PathLike | None = None,
+    legacy_names: bool = False,
+) -> dict[str, Any]:
+    """`int8_photos` (onnx) is a folder of typical images to calibrate on. `legacy_names` (opencv) names the outputs as
+    `frozen_east_text_detection.pb` does. An existing `out` is never replaced."""
+    format, out = format.lower(), Path(out)
+    if format not in FORMATS:
+        raise InputError(f"there is no export format {format!r}; choose from {', '.join(FORMATS)}.")
+    if (int8_photos is not None and format != "onnx") or (legacy_names and format != "opencv"):
+        raise InputError("--int8 goes with --format onnx, and --legacy-names with --format opencv.")
+    if out.exists():
+        raise InputError(f"{out}: exists already; remove it, or give another --out.")
+    path = find_model(model, "float")
+    source = Source(path, *read_weights(path))
+    form = importlib.import_module(f"tfpipe.inference.export.{'int8' if int8_photos is not None else format}")
+    options: dict[str, Any] = {"legacy_names": True} if legacy_names else {}
+    probes = _probes()
+    if int8_photos is not None:
+        probes = options["images"] = form.calibration_images(int8_photos, source.description.sizing)
+    with atomic_path(out) as staged:
+        form.write(source, staged, **options)
+        difference = _difference(Network(path), form.load(staged), probes)
+        if not difference <= (_FLOAT_TOLERANCE if int8_photos is None else _INT8_TOLERANCE):
+            raise TfpipeError(f"the {format} export differs from {path} by {difference:.2%}, so it was not kept.")
+    size = sum(file.stat().st_size for file in (out.rglob("*") if out.is_dir() else [out]) if file.is_file())
+    return {"format": format, "path": out, "bytes": size, "difference": difference}
+
+
+def _probes() -> list[Image]:
+    from tfpipe.sources.images import read_image
+    from tfpipe.sources.synthetic import Scenes
+
+    scenes = Scenes()
+    return [
+        read_image(scenes[number].image)[:height, :width].copy() for number, (height, width) in enumerate(_PROBE_SIZES)
+    ]
+
+
+def _difference(reference: Network, exported: Any, images: Sequence[Image]) -> float:
+    """The larger relative error of the score and of the geometry, the latter weighted by the score."""
+    errors, sizes = np.zeros(2), np.zeros(2)
+    for image in images:
+        expected, found = reference(image), exported(image)
+        if [array.shape for array in expected] != [array.shape for array in found]:
+            return np.inf
+        for number, weight in enumerate((1, expected[0])):
+            errors[number] += np.sum(np.abs(expected[number] - found[number]) * weight)
+            sizes[number] += np.sum(np.abs(expected[number]) * weight)
+    return float(np.max(errors / np.maximum(sizes, 1)))

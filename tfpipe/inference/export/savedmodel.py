@@ -1,0 +1,23 @@
+"""A SavedModel with one signature, for TensorFlow and TensorFlow Serving."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tfpipe.east.types import Image
+from tfpipe.frameworks import tf
+from tfpipe.inference.export.formats import Outputs, Source
+
+
+def write(source: Source, path: Path) -> None:
+    source.keras_model().export(str(path), verbose=False)
+
+
+def load(path: Path) -> Callable[[Image], Outputs]:
+    loaded = tf.saved_model.load(str(path))
+
+    def run(image: Image) -> Outputs:
+        # Twice, because oneDNN can be hundreds of times slower on a batch of one.
+        maps = loaded.signatures["serving_default"](images=tf.stack([image, image]))
+        return maps["score"].numpy()[0], maps["geometry"].numpy()[0]
+
+    return run

@@ -1,0 +1,86 @@
+"""EAST records as batches of images and maps."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tfpipe.east.augment import Augmentation
+from tfpipe.east.sizing import OWN_SIZE, Sizing
+from tfpipe.east.types import Geometry
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.pipeline import feed, memory_budget_bytes, read
+from tfpipe.records import Records
+from tfpipe.tasks.east.schema import open_east
+from tfpipe.tasks.east.transforms import BOX_FEATURES, MAP_FEATURES, DecodedImages, FreshCrops, StoredMaps
+
+Data = PathLike | Records | Mapping[Any, float]
+
+
+def east_dataset(
+    path: Data,
+    batch_size: int,
+    *,
+    size: int | Sequence[int] | None = None,
+    augment: bool | Augmentation | None = None,
+    cache: PathLike | None = None,
+    geometry: Geometry | None = None,
+    sizing: Sizing | None = None,
+    tensorflow: bool = True,
+    **read_options: Any,
+) -> Iterable[Any]:
+    """A `tf.data.Dataset` of `(images, maps)`: uint8 images, and a dict of `score`, `geometry` and `mask`.
+
+    `augment=True` (or an `Augmentation`) cuts a fresh crop of `size` pixels, 512 unless given, and makes its maps; with
+    several sizes each batch takes one. `augment=False` gives images and maps as they are stored. Left out, stored crops
+    are read as they are and whole photos are cropped. `cache="memory"` keeps decoded photos for fresh crops, and records
+    otherwise. `tensorflow=False` gives the same batches as NumPy arrays. Other options are those of `tfpipe.read`.
+    """
+    weights = path if isinstance(path, Mapping) else {path: 1.0}
+    sources = {open_east(source): weight for source, weight in weights.items()}
+    data = sources if isinstance(path, Mapping) else next(iter(sources))
+    geometry = geometry or next(iter(sources)).metadata["geometry"]
+    if tensorflow:
+        from tfpipe.tasks.east import tf_decoding
+
+    if crops_afresh(sources, augment):
+        augmentation = augment if isinstance(augment, Augmentation) else Augmentation()
+        if size is not None:
+            augmentation = dataclasses.replace(
+                augmentation, sizes=tuple(size) if isinstance(size, Sequence) else (size,)
+            )
+        images = DecodedImages(memory_budget_bytes(read_options.get("memory_mib")) if cache == "memory" else 0)
+        sizings = [sizing_of(source, sizing or Sizing()) for source in sources]
+        decoder = {"decode_region": tf_decoding.decode_region} if tensorflow else {}
+        transform = FreshCrops(augmentation, geometry, sizings, images, **decoder)
+        read_options |= {"only": BOX_FEATURES, "transform": transform, "cache": None if cache == "memory" else cache}
+        if tensorflow:
+            return read(data, batch_size, tf_map=images_and_maps, **read_options)
+        return map(images_and_maps, feed(data, batch_size, **read_options))
+
+    if others := {source.metadata["geometry"] for source in sources} - {geometry}:
+        raise InputError(
+            f"the stored maps are {others.pop()}, not {geometry}; make fresh crops, or generate them anew."
+        )
+    read_options |= {"only": MAP_FEATURES, "cache": cache}
+    if tensorflow:
+        return read(
+            data,
+            batch_size,
+            tf_map=lambda batch: images_and_maps(tf_decoding.stored_batch(batch, geometry)),
+            **read_options,
+        )
+    return map(images_and_maps, feed(data, batch_size, transform=StoredMaps(geometry), **read_options))
+
+
+def crops_afresh(sources: Iterable[Records], augment: bool | Augmentation | None) -> bool:
+    return not all(source.metadata.get("crops") for source in sources) if augment is None else bool(augment)
+
+
+def sizing_of(source: Records, sizing: Sizing) -> Sizing:
+    """Stored crops were brought to scale when they were cut."""
+    return OWN_SIZE if source.metadata.get("crops") else sizing
+
+
+def images_and_maps(batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return batch["images"], {name: value for name, value in batch.items() if name != "images"}

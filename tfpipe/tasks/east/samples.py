@@ -1,0 +1,44 @@
+"""Labelled images from either of the places that hold them: label files, or shards."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.records import Records
+from tfpipe.sources.labels import read_labels
+from tfpipe.sources.sample import Sample
+from tfpipe.tasks.east.schema import open_east
+from tfpipe.tasks.training_data import stored_splits
+
+_logger = logging.getLogger(__name__)
+
+
+def read_samples(data: PathLike, *, prefer: Sequence[str] = ("test", "val"), **label_options: Any) -> Sequence[Sample]:
+    """Of a folder of splits, the first that `prefer` names. `label_options` are those of `read_labels`."""
+    splits = stored_splits(Path(data))
+    if not splits:
+        return read_labels(data, **label_options)
+    for name in ("", *prefer):
+        if name in splits:
+            if name:
+                _logger.info("reading the %s split of %s", name, data)
+            return _StoredSamples(open_east(splits[name]))
+    raise InputError(f"{data}: has the splits {', '.join(splits)}; name the folder of the one to use.")
+
+
+class _StoredSamples(Sequence[Sample]):
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice):
+            return _StoredSamples(self._records[number])
+        record = self._records[number]
+        boxes = record["boxes/quads"], record["boxes/ignore"], tuple(record["boxes/texts"])
+        return Sample(record["image/name"], record["image/encoded"], *boxes)

@@ -1,0 +1,88 @@
+"""The parts of reading EAST records that TensorFlow's ops do."""
+
+import functools
+from typing import Any
+
+import cv2
+import numpy as np
+
+from tfpipe.east.augment import Region
+from tfpipe.east.types import GEOMETRY_CHANNELS, SIZE_MULTIPLE, STRIDE, Geometry, Image
+from tfpipe.east.viewing import PADDING_LEVEL
+from tfpipe.frameworks import tf
+from tfpipe.tasks.east.schema import make_record
+from tfpipe.tasks.east.transforms import Record, decode_whole
+
+# The default differs from OpenCV and Pillow by up to three levels.
+_EXACT = "INTEGER_ACCURATE"
+_BLOBS = ("image/encoded", "maps/score", "maps/mask", "maps/geometry")
+
+
+def decode_region(record: Record, region: Region) -> Image:
+    """Of a JPEG, only the rows down to the region's last are read, and only the region's own blocks are transformed."""
+    encoded, (rows, columns) = record["image/encoded"], region
+    if encoded.startswith(b"\xff\xd8"):
+        window = [rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start]
+        try:
+            with tf.device("CPU"):
+                pixels = tf.raw_ops.DecodeAndCropJpeg(
+                    contents=encoded, crop_window=window, channels=3, dct_method=_EXACT
+                )
+            return np.asarray(memoryview(pixels))
+        except tf.errors.InvalidArgumentError:
+            pass  # The other decoder either copes or names the image.
+    return decode_whole(record, region)
+
+
+def stored_batch(records: dict[str, Any], geometry: Geometry) -> dict[str, Any]:
+    """A parsed batch -> images and stored maps, padded at the right and bottom to its largest, rounded up to 32."""
+    if "valid" in records:
+        records |= {name: tf.where(records["valid"], records[name], blank) for name, blank in _blank_record().items()}
+    height, width = (
+        _divided_up(tf.reduce_max(records[side]), SIZE_MULTIPLE) for side in ("image/height", "image/width")
+    )
+    height, width = height * SIZE_MULTIPLE, width * SIZE_MULTIPLE
+    encoded, *compressed = (records[name] for name in _BLOBS)
+    scores, masks, geometries = (tf.io.decode_compressed(blobs, "ZLIB") for blobs in compressed)
+
+    def decode(blobs: tuple[Any, Any, Any]) -> tuple[Any, ...]:
+        image = tf.io.decode_jpeg(blobs[0], channels=3, dct_method=_EXACT)  # It takes PNG too.
+        cells = _divided_up(tf.shape(image)[:2], STRIDE)
+        planes = (tf.reshape(tf.io.decode_raw(blob, tf.uint8), cells) for blob in blobs[1:])
+        missing = tf.stack([height, width]) - tf.shape(image)[:2]
+        missing_cells = tf.stack([height, width]) // STRIDE - cells
+        return (
+            tf.pad(image, [[0, missing[0]], [0, missing[1]], [0, 0]], constant_values=PADDING_LEVEL),
+            *(tf.pad(plane, [[0, missing_cells[0]], [0, missing_cells[1]]]) for plane in planes),
+        )
+
+    images, score, mask = tf.map_fn(decode, (encoded, scores, masks), fn_output_signature=(tf.uint8,) * 3)
+    channels = GEOMETRY_CHANNELS[geometry]
+    cells = tf.reshape(tf.io.decode_raw(tf.strings.reduce_join(geometries), tf.float32), (-1, channels))
+    boxes = tf.scatter_nd(tf.where(score), cells, tf.concat([tf.shape(score, tf.int64), [channels]], 0))
+    return {
+        "images": tf.ensure_shape(images, (None, None, None, 3)),
+        "score": tf.cast(score, tf.float32),
+        "geometry": tf.ensure_shape(boxes, (None, None, None, channels)),
+        "mask": tf.cast(mask, tf.float32),
+        **({"valid": records["valid"]} if "valid" in records else {}),
+    }
+
+
+def _divided_up(value: Any, divisor: int) -> Any:
+    return (tf.cast(value, tf.int32) + divisor - 1) // divisor
+
+
+@functools.cache
+def _blank_record() -> dict[str, Any]:
+    """Stands in for the rows that pad a last batch: one masked pixel."""
+    record = make_record(
+        name="",
+        encoded=cv2.imencode(".png", np.zeros((1, 1, 3), np.uint8))[1].tobytes(),
+        size=(1, 1),
+        quads=np.zeros((1, 4, 2), np.float32),
+        ignore=np.ones(1, bool),
+        texts=[""],
+        geometry="RBOX",
+    )
+    return {name: record[name] for name in _BLOBS} | {"image/height": np.int64(1)} | {"image/width": np.int64(1)}

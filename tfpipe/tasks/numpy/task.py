@@ -1,0 +1,66 @@
+"""Classifying rows with the feed-forward net."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfpipe.errors import InputError
+from tfpipe.frameworks import keras
+from tfpipe.networks.feed_forward import build_feed_forward
+from tfpipe.records import Records
+from tfpipe.tasks.numpy.rows import CLASS_COUNT, FEATURE_COUNT
+from tfpipe.tasks.recipe import Recipe
+from tfpipe.tasks.task import Shard, Task, batches, runs_on_tensorflow
+
+_EVALUATION_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class NumpyRecipe(Recipe):
+    hidden_units: tuple[int, ...] = (128, 64)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(units < 1 for units in self.hidden_units):
+            raise InputError(f"`hidden_units` is {list(self.hidden_units)}; each must be above 0.")
+
+
+class NumpyTask(Task):
+    metric = "accuracy"
+    recipe_type = NumpyRecipe
+
+    def __init__(self, recipe: NumpyRecipe, training: Mapping[Records, float], validation: Records) -> None:
+        self._recipe, self._training, self._validation = recipe, training, validation
+
+    @property
+    def network(self) -> str:
+        return f"feed-forward {list(self._recipe.hidden_units)}"
+
+    def model_fn(self) -> keras.Model:
+        model = build_feed_forward(FEATURE_COUNT, self._recipe.hidden_units, CLASS_COUNT)
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(self._recipe.optimizer.build(model), loss)
+        return model
+
+    def train_input(self, shard: Shard, start_batch: int) -> Iterable[Any]:
+        order = {"shuffle": True, "seed": self._recipe.seed, "shard": shard, "start_batch": start_batch}
+        return batches(self._training, self._recipe.batch_size, _arrange, epochs=None, **order)
+
+    def eval_input(self, shard: Shard) -> Iterable[Any]:
+        return batches(self._validation, _EVALUATION_ROWS, _arrange, shard=shard, last_batch="pad")
+
+    def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]:
+        return {"correct": (predictions.argmax(axis=1) == labels).sum(), "rows": len(labels)}
+
+    def summarize(self, counts: Mapping[str, Any]) -> Mapping[str, float]:
+        return {"accuracy": counts["correct"] / counts["rows"]}
+
+    def export(self, model: keras.Model, folder: Path) -> None:
+        super().export(model, folder)
+        if not runs_on_tensorflow():
+            model.save_weights(folder / "model.weights.h5")
+
+
+def _arrange(batch: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(batch[name] for name in ("features", "label", "valid") if name in batch)

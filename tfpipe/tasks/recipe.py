@@ -1,0 +1,74 @@
+"""A recipe: every setting of a training run. Files and flags are laid over the task's default."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+
+from tfpipe.errors import InputError
+from tfpipe.estimator import OptimizerSettings, Schedule, StepSettings
+from tfpipe.files import atomic_path
+from tfpipe.settings import as_plain, updated
+
+_LENGTHS = ("max_steps", "epochs", "minutes")
+_MAX_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all tasks share. Of `max_steps`, `epochs` and `minutes`, give one; a run saves the steps that it came to."""
+
+    batch_size: int = 16
+    max_steps: int | None = None
+    epochs: float | None = None
+    minutes: float | None = None
+    evaluations: int = 5
+    """How many are spread over the run. The last is at its end."""
+    patience: int = 0
+    """Stop after this many evaluations without a better score; 0 never stops early."""
+    seed: int = 0
+    optimizer: OptimizerSettings = OptimizerSettings()
+    schedule: Schedule = Schedule()
+    step: StepSettings = StepSettings()
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "evaluations", *_LENGTHS):
+            if (value := getattr(self, name)) is not None and value <= 0:
+                raise InputError(f"`{name}` is {value}; it must be above 0.")
+        for name in ("patience", "seed"):
+            if (value := getattr(self, name)) < 0:
+                raise InputError(f"`{name}` is {value}; it must be 0 or more.")
+
+
+_Recipe = TypeVar("_Recipe", bound=Recipe)
+
+
+def with_settings(recipe: _Recipe, settings: Mapping[str, Any]) -> _Recipe:
+    """A length of any kind replaces the recipe's."""
+    given = {key.lower().replace("-", "_") for key in settings}
+    if given & set(_LENGTHS):
+        recipe = updated(recipe, dict.fromkeys(_LENGTHS))
+    return updated(recipe, settings)
+
+
+def with_file(recipe: _Recipe, path: Path) -> _Recipe:
+    if not path.is_file():
+        raise InputError(f"{path}: no such recipe file.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise InputError(f"{path}: is over 1 MiB, which no recipe is.")
+    try:
+        return with_settings(recipe, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: is not UTF-8 text, as TOML must be; save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid TOML: {error}.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def save_recipe(recipe: Recipe, path: Path) -> None:
+    with atomic_path(path) as staged:
+        staged.write_text(tomli_w.dumps(as_plain(recipe)), encoding="utf-8")

@@ -1,0 +1,64 @@
+"""What `train` asks of a task."""
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfpipe.estimator import Hook
+from tfpipe.frameworks import keras
+from tfpipe.pipeline import feed, read
+from tfpipe.records import Records
+from tfpipe.tasks.recipe import Recipe
+
+Shard = tuple[int, int]
+
+
+class Task(abc.ABC):
+    metric: ClassVar[str]
+    """The evaluation's figure that chooses the best model. Higher is better."""
+    recipe_type: ClassVar[type[Recipe]]
+
+    @abc.abstractmethod
+    def __init__(self, recipe: Any, training: Mapping[Records, float], validation: Records) -> None: ...
+
+    @property
+    @abc.abstractmethod
+    def network(self) -> str:
+        """In words. A run resumes only with the same."""
+
+    def prepare_first_run(self) -> None:  # noqa: B027
+        """Called before `model_fn` where there is no checkpoint to resume from."""
+
+    @abc.abstractmethod
+    def model_fn(self) -> keras.Model: ...
+
+    @abc.abstractmethod
+    def train_input(self, shard: Shard, start_batch: int) -> Iterable[Any]: ...
+
+    @abc.abstractmethod
+    def eval_input(self, shard: Shard) -> Iterable[Any]: ...
+
+    @abc.abstractmethod
+    def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]: ...
+
+    @abc.abstractmethod
+    def summarize(self, counts: Mapping[str, Any]) -> Mapping[str, float]: ...
+
+    def export(self, model: keras.Model, folder: Path) -> None:
+        if runs_on_tensorflow():
+            model.export(str(folder), format="tf_saved_model", verbose=False)
+
+    def hooks(self) -> Sequence[Hook]:
+        return ()
+
+
+def runs_on_tensorflow() -> bool:
+    return keras.backend.backend() == "tensorflow"
+
+
+def batches(data: Any, batch_size: int, arrange: Callable[[dict[str, Any]], Any], **options: Any) -> Iterable[Any]:
+    """The same batches from the reader that suits the backend. `arrange` picks (x, y[, weights]) out of one."""
+    if runs_on_tensorflow():
+        return read(data, batch_size, tf_map=arrange, **options)
+    return map(arrange, feed(data, batch_size, **options))

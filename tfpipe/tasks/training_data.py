@@ -1,0 +1,89 @@
+"""What the user names as data, opened as training and validation records."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfpipe.errors import InputError
+from tfpipe.files import PathLike
+from tfpipe.records import Records, find_splits, is_data_set
+from tfpipe.tasks.generate import DataRequest, generate, is_current
+
+_logger = logging.getLogger(__name__)
+_VALIDATION_NAMES = ("val", "valid", "validation")
+_LEAST_TO_HOLD_OUT = 5
+
+
+class TrainingData(NamedTuple):
+    task: str
+    training: dict[Records, float]
+    validation: Records
+
+    @property
+    def identity(self) -> dict[str, str]:
+        parts = [f"{_described(source)} x{weight:g}" for source, weight in self.training.items()]
+        return {"training data": ", ".join(parts), "validation data": _described(self.validation)}
+
+
+def open_training_data(
+    data: Mapping[PathLike, float], val: PathLike | None, shards_folder: Path, label_options: Mapping[str, Any]
+) -> TrainingData:
+    """Labelled images are written as shards in `shards_folder`, read with `label_options`. A test split is never used.
+
+    Without `val`, the first data set's validation split is taken, or else the last tenth of its records.
+    """
+    opened = [
+        _splits(Path(path), shards_folder / f"data-{number}", label_options) for number, path in enumerate(data, 1)
+    ]
+    training = [_pick(splits, ("", "train"), path) for splits, path in zip(opened, data, strict=True)]
+    if val is not None:
+        validation = _pick(_splits(Path(val), shards_folder / "val", label_options), ("", *_VALIDATION_NAMES), val)
+    elif opened[0].keys() & _VALIDATION_NAMES:
+        validation = _pick(opened[0], _VALIDATION_NAMES, next(iter(data)))
+    else:
+        training[0], validation = _hold_out(training[0])
+    tasks = {source.metadata.get("task") for source in (*training, validation)}
+    if len(tasks) > 1 or None in tasks:
+        finding = "were not all made by `tfpipe gen-data`" if None in tasks else "are for different tasks"
+        named = ", ".join(map(str, [*data, val] if val else data))
+        raise InputError(f"{named}: the records {finding}. For records of your own, use `tfpipe.estimator`.")
+    return TrainingData(tasks.pop(), dict(zip(training, data.values(), strict=True)), validation)
+
+
+def stored_splits(path: Path) -> dict[str, Path]:
+    """A folder of shards by split, '' naming one without splits. Empty for anything else."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    return {"": path} if is_data_set(path) else find_splits(path)
+
+
+def _splits(path: Path, shards: Path, label_options: Mapping[str, Any]) -> dict[str, Path]:
+    if splits := stored_splits(path):
+        return splits
+    request = DataRequest(path, **label_options)
+    if not is_current(request, shards):
+        generate(request, shards, delete=True)
+    return stored_splits(shards)
+
+
+def _pick(splits: Mapping[str, Path], names: tuple[str, ...], given: PathLike) -> Records:
+    for name in names:
+        if name in splits:
+            return Records(splits[name])
+    raise InputError(f"{given}: has the splits {', '.join(splits)}, and none is {names[1]}; name the folder to use.")
+
+
+def _hold_out(records: Records) -> tuple[Records, Records]:
+    per_image = records.metadata.get("crops") or 1
+    images = len(records) // per_image
+    if images < _LEAST_TO_HOLD_OUT:
+        _logger.warning("too few to hold any out: validating on the training data, so the scores will flatter it")
+        return records, records
+    cut = (images - max(round(images / 10), 1)) * per_image
+    _logger.info("no validation data: holding out the last %d of %d records", len(records) - cut, len(records))
+    return records[:cut], records[cut:]
+
+
+def _described(records: Records) -> str:
+    return f"{len(records)} records with fingerprint {records.fingerprint}"
