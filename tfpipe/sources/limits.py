@@ -7,6 +7,7 @@ MAX_BOXES = 50_000
 """In one image; a broadsheet page has some 10,000 words."""
 
 MAX_COORDINATE_PX = 1_000_000
+MAX_NUMBERS_A_LINE = 20_000
 
 MAX_IMAGE_LABEL_BYTES = 32 * 2**20
 """A text or XML file that labels one image."""

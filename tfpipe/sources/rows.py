@@ -8,21 +8,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfpipe.sources.label_file import read_text
-from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES
+from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_NUMBERS_A_LINE
 from tfpipe.sources.page import TOO_MANY_BOXES, Page, Shape
 from tfpipe.sources.problems import FileError, counted, error, quoted, warning
 
-MOST_NUMBERS = 20_000
 _LINE = re.compile(r".*\n?")
+# The mark after the first field, which may be quoted or have a decimal comma.
 _SEPARATOR = re.compile(r'(?:"[^"]*"|[^\s,;]*(?:,\d+(?= *[;\t]))?)[^\S\t]*([,;\t])')
 _DIGITS = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 # Where commas do not separate they are decimal, but 1,234 could be either and so is no number.
 # Nor is 1.234 between semicolons, which come from countries that write thousands so.
 _DIGITS_OR_COMMA = rf"(?:{_DIGITS}|[-+]?(?![1-9]\d{{0,2}},\d{{3}}(?!\d))\d+,\d+)"
 _LEADING_NUMBERS = {
-    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{MOST_NUMBERS}}}+"),
-    ";": re.compile(rf"(?:\s*+(?![1-9]\d?\.\d{{3}}\s*(?:;|$)){_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{MOST_NUMBERS}}}+"),
-    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{MOST_NUMBERS}}}+"),
+    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{MAX_NUMBERS_A_LINE}}}+"),
+    ";": re.compile(
+        rf"(?:\s*+(?![1-9]\d?\.\d{{3}}\s*(?:;|$)){_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{MAX_NUMBERS_A_LINE}}}+"
+    ),
+    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{MAX_NUMBERS_A_LINE}}}+"),
 }
 _FIELD_BREAK = re.compile(r'[\s,;"]+')
 _NUMBER = re.compile(_DIGITS)

@@ -75,7 +75,9 @@ def described(points: list[float], attributes: Mapping[str, Any], category: str 
 
 def outline_only(shape: Shape, kind: str) -> Shape:
     """A line or some points mark text without giving its extent, so it is neither taught nor counted as background."""
-    return shape._replace(ignore=True, doubt=f"a {quoted(kind)} shape is no region, so it is ignored; draw a box.")
+    return shape._replace(
+        ignore=True, doubt=f"a {quoted(kind)} shape is no region that is read, so it is ignored; draw a box."
+    )
 
 
 def means_illegible(class_name: str) -> bool:

@@ -13,8 +13,8 @@ Thumbnail = NDArray[np.uint8]
 _SIDE = 48
 _BANDS = 8
 _MOST_RIVALS = 64  # Pages of one form share their hashes, and comparing them all would take quadratic time.
-_MOST_LEVELS_APART = 12
-_MOST_MEAN_DIFFERENCE = 0.04  # As a share of the picture's contrast, so that two nearly blank pages stay apart.
+_MOST_LEVELS_APART = 16
+_MOST_MEAN_DIFFERENCE = 0.1  # As a share of the picture's contrast, so that two nearly blank pages stay apart.
 
 
 def thumbnail(image: Image) -> Thumbnail:

@@ -106,7 +106,8 @@ def measures(sample: Sample) -> dict[str, FloatArray]:
     _, _, width, height, radians = fit_rectangles(sample.quads).T
     short, long = np.minimum(width, height), np.maximum(width, height)
     # A narrow character or a short word is taller than wide without being turned.
-    degrees = np.degrees(radians) + 90 * (height > 2 * width).astype(np.float32)
+    is_short = np.array([0 < len(text) <= 2 for text in sample.texts], bool)
+    degrees = np.degrees(radians) + 90 * ((height > 2 * width) & ~is_short).astype(np.float32)
     return dict(zip(_BIN_EDGES, (short, (degrees + 90) % 180 - 90, long / np.maximum(short, 1e-6)), strict=True))
 
 
@@ -140,9 +141,9 @@ def _decode(sample: Sample) -> tuple[tuple[int, int], Thumbnail] | Problem:
 def _copy_warning(original: Entry, copy: Entry) -> Problem:
     splits = (splits_named(entry.sample.name.split("/")[:-1]) for entry in (original, copy))
     if original.source != copy.source or are_other_splits(*splits):
-        message = f"repeats {original.path} of another split, which flatters the score; remove one."
+        message = f"looks the same as {original.path} of another split, which flatters the score; remove one."
         return warning("duplicate-across-splits", copy.path, None, message)
-    return warning("duplicate", copy.path, None, f"repeats {original.path}; remove one.")
+    return warning("duplicate", copy.path, None, f"looks the same as {original.path}; remove one if it is a copy.")
 
 
 def _histograms(entries: list[Entry]) -> dict[str, list[dict[str, Any]]]:

@@ -49,10 +49,8 @@ def check_picture_name(path: PathLike) -> None:
 def save_worst_cases(audit: Audit, path: PathLike) -> None:
     """The box in question is red, other usable boxes are green, and ignored ones grey."""
     check_picture_name(path)
-    if any(
-        Path(entry.path).name == Path(path).name and Path(entry.path).resolve() == Path(path).resolve()
-        for entry in audit.entries
-    ):
+    images = (entry.sample.image for entry in audit.entries)
+    if Path(path).exists() and any(isinstance(image, Path) and image.samefile(path) for image in images):
         raise InputError(f"{path}: is one of the labelled images; choose another name for the picture.")
     cases = [*_flaws(audit), *_copies(audit), *_extremes(audit), *_fullest(audit)]
     step_x, step_y = _TILE_WIDTH + _GAP, _TILE_HEIGHT + _CAPTION_HEIGHT + _GAP

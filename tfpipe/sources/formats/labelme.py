@@ -9,6 +9,8 @@ from tfpipe.sources.label_file import read_json
 from tfpipe.sources.page import Page, Shape, indexed
 from tfpipe.sources.shapes import centred_rectangle, described, flat_points, outline_only, rectangle
 
+_REGIONS = ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral", "circle", "mask")
+
 
 def read(file: Path) -> list[Page]:
     content = read_json(file)
@@ -31,4 +33,4 @@ def _read_shape(written: Any) -> Shape:
         attributes.setdefault("text", written.get("description"))
     label = written.get("label")
     shape = described(points, attributes, text="" if label is None else str(label))
-    return outline_only(shape, kind) if kind in ("point", "points", "line", "linestrip") else shape
+    return shape if kind in _REGIONS else outline_only(shape, kind)

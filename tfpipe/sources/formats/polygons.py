@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tfpipe.sources.formats.icdar2015 import has_more_corners
 from tfpipe.sources.label_file import read_text
-from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES
+from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_NUMBERS_A_LINE
 from tfpipe.sources.page import Page, Shape
 from tfpipe.sources.problems import quoted
-from tfpipe.sources.rows import MOST_NUMBERS, Row, filled_lines, rows_page
+from tfpipe.sources.rows import Row, filled_lines, rows_page
 from tfpipe.sources.shapes import numbers
 
 _TOTAL_TEXT_START = re.compile(r"x:\s*\[\[")
@@ -51,8 +51,8 @@ def _read_total_text(lines: list[str]) -> Shape:
 
 def _read_row(row: Row) -> Shape:
     count = len(row.numbers)
-    if count >= MOST_NUMBERS:
-        raise ValueError(f"has {MOST_NUMBERS // 2:,} corners or more, the limit; simplify the polygon.")
+    if count >= MAX_NUMBERS_A_LINE:
+        raise ValueError(f"has {MAX_NUMBERS_A_LINE // 2:,} corners or more, the limit; simplify the polygon.")
     if not row.after(count):
         # The last numbers may be the text: 2015, or 100,000.
         count -= count % 2 or 2 * bool(_ENDS_IN_A_THOUSAND.search(row.text))
