@@ -7,6 +7,9 @@ from tfpipe.lazy import lazy_names
 if TYPE_CHECKING:
     from tfpipe.memory.by_epoch import check_epochs as check_epochs
     from tfpipe.memory.callback import MemoryCallback as MemoryCallback
+    from tfpipe.memory.checking import assert_no_leak as assert_no_leak
+    from tfpipe.memory.checking import check as check
+    from tfpipe.memory.outside import watch as watch
     from tfpipe.memory.report import Report as Report
     from tfpipe.memory.report_files import write_report as write_report
     from tfpipe.memory.watcher import Watcher as Watcher

@@ -11,6 +11,7 @@ _EXPLAINED = 0.3
 _FEWEST_TENSORS = 4
 # A type that grew by less than both of these is noise.
 _FEWEST_OBJECTS, _FEWEST_BYTES = 8, 1 << 16
+_HANDLES_IN_1000_STEPS = 500
 _TYPES_SHOWN = 3
 
 
@@ -35,7 +36,7 @@ def judge(recording: Recording) -> Report:
         mib_per_hour=_rate(growth, 3600 * a_second) if growth else None,
         handles_per_hour=round(leak.trends[kind].slope * 3600 * a_second) if leak and kind in COUNTS else None,
         seconds_to_limit=_seconds_to_limit(leak, kind, recording) if leak else None,
-        types=_growing_types(recording.censuses) if leak and kind != "native" else (),
+        types=_growing_types(recording.censuses, kind) if leak else (),
         line=findings.line if leak else None,
         chain=findings.chain if leak else None,
         notes=(*describe_look_alikes(readings, verdict, growth, findings), *describe_blind_spots(readings, verdict)),
@@ -101,7 +102,7 @@ def _pace(growth: Growth) -> float:
 
 def _rate(growth: Growth, units: float) -> Rate:
     slope, margin = growth.leading.slope, growth.leading.margin
-    return Rate(*(float(f"{each * units / MIB:.4g}") for each in (slope, slope - margin, slope + margin)))
+    return Rate(*(_rounded(each * units / MIB) for each in (slope, slope - margin, slope + margin)))
 
 
 def _seconds_to_limit(leak: Growth, kind: Kind | None, recording: Recording) -> float | None:
@@ -115,16 +116,23 @@ def _seconds_to_limit(leak: Growth, kind: Kind | None, recording: Recording) -> 
     return round(max(room, 0) / (slope * _pace(leak))) if slope > 0 else None
 
 
-def _growing_types(censuses: list[Census]) -> tuple[TypeGrowth, ...]:
+def _growing_types(censuses: list[Census], kind: Kind | None) -> tuple[TypeGrowth, ...]:
     if len(censuses) < 2 or censuses[-1].step == censuses[0].step:
         return ()
     thousands = (censuses[-1].step - censuses[0].step) / 1000
     largest = max((size for _, size in censuses[-1].growth.values()), default=0)
-    return tuple(
-        TypeGrowth(name, round(objects / thousands, 1), float(f"{size / thousands / MIB:.3g}"))
+    types = [
+        TypeGrowth(name, _rounded(objects / thousands), _rounded(size / thousands / MIB))
         for name, (objects, size) in censuses[-1].growth.items()
         if size >= largest / 20 and (objects >= _FEWEST_OBJECTS or size >= _FEWEST_BYTES)
-    )[:_TYPES_SHOWN]
+    ]
+    # Native memory is often held by a small Python object, such as an image, of which there is then one a step.
+    fewest = _HANDLES_IN_1000_STEPS if kind == "native" else 0
+    return tuple(each for each in types if each.objects_per_1000_steps >= fewest)[:_TYPES_SHOWN]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")
 
 
 def _epoch_rows(recording: Recording) -> tuple[EpochRow, ...]:

@@ -10,8 +10,8 @@ from tfpipe.memory.recording import Findings
 from tfpipe.memory.report import Note, Verdict
 
 _WORTH_NAMING_BYTES = 16 * MIB
-# Growth that is over within this many readings came at once; a buffer or a cache fills bit by bit.
-_WARM_UP_READINGS = 3
+# Warm-up comes in a few jumps; a buffer or a cache fills bit by bit.
+_WARM_UP_JUMPS = 3
 
 
 def describe_look_alikes(
@@ -29,10 +29,10 @@ def describe_look_alikes(
         yield from _early_growth(readings, growth)
         yield from _sawtooth(readings)
     yield from _kept_by_allocator(readings, growth)
-    if (garbage := max(reading.garbage for reading in readings)) > _WORTH_NAMING_BYTES:
+    if (garbage := sum(reading.garbage for reading in readings)) > 4 * _WORTH_NAMING_BYTES:
         yield Note(
             "garbage",
-            f"Up to {garbage / MIB:.0f} MiB waited in reference cycles for Python's collector. "
+            f"{garbage / MIB:.0f} MiB in all was in reference cycles, which Python frees late. "
             "Break the cycles, or call gc.collect() now and then.",
         )
     if (mapped := _rise(readings, "trimmed") - _rise(readings, "held")) > 4 * _WORTH_NAMING_BYTES:
@@ -67,11 +67,11 @@ def _early_growth(readings: list[Reading], growth: Growth) -> Iterator[Note]:
     level = min(reading.held for reading in growth.readings) - readings[0].held
     if level < _WORTH_NAMING_BYTES:
         return
-    begun, done = int(np.argmax(held >= 0.1 * level)), int(np.argmax(held >= 0.9 * level))
+    done = int(np.argmax(held >= 0.9 * level))
     reading = readings[done]
     until = f"{reading.seconds:.0f} s" if reading.step is None else f"step {reading.step:,}"
     rise = f"Memory rose by {level / MIB:.0f} MiB until about {until}, then stayed level"
-    if done - begun < _WARM_UP_READINGS:
+    if np.sort(np.diff(held[: done + 1]))[-_WARM_UP_JUMPS:].sum() >= 0.8 * level:
         yield Note("warm-up", f"{rise}: warm-up, or a buffer that fills at once. Allow for it in the memory limit.")
     else:
         yield Note("filling", f"{rise}: a buffer or cache filled. If that is too much, make it smaller.")

@@ -60,10 +60,12 @@ def _tally(found: list[Any]) -> Tally:
 
 def live_objects() -> list[Any]:
     """Each object once. The collector alone, and so objgraph alone, misses bytes, strings, numbers and arrays."""
-    gc.collect()
+    # With the collector off, garbage stays for good and counts as live.
+    if gc.isenabled():
+        gc.collect()
     level = _tracked_objects_but_tuples()
     found, seen = level.copy(), np.empty(0, np.uintp)
-    referents = gc.get_referents(*level)
+    referents = referents_of(level)
     while referents:
         unlisted = [each for each in referents if not gc.is_tracked(each) or type(each) is tuple]
         addresses, first = np.unique(np.fromiter(map(id, unlisted), np.uintp, len(unlisted)), return_index=True)
@@ -76,9 +78,10 @@ def live_objects() -> list[Any]:
 
 
 def referents_of(objects: list[Any]) -> list[Any]:
-    """A view hides from the collector the array that it keeps alive."""
+    """The collector is not told of a view's base, nor of a dict's keys where all are strings."""
     bases = [each.base for each in objects if type(each) is np.ndarray and each.base is not None]
-    return gc.get_referents(*objects) + bases
+    dicts = [each for each in objects if issubclass(type(each), dict)]
+    return gc.get_referents(*objects) + bases + list(itertools.chain.from_iterable(map(dict.keys, dicts)))
 
 
 def _tracked_objects_but_tuples() -> list[Any]:

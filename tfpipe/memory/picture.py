@@ -1,6 +1,7 @@
 """The recording as a Matplotlib picture: memory above, Python's blocks, threads and files below."""
 
 import io
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -26,7 +27,8 @@ def draw(recording: Recording, title: str) -> bytes:
     readings = judged_readings(recording)
     counts = [name for name in _COUNTS if readings and getattr(readings[-1], name) is not None] or ["threads"]
     figure = Figure(figsize=(9, 5.6), dpi=130, layout="constrained")
-    axes = figure.subplot_mosaic([["sizes"] * len(counts), counts], height_ratios=[3, 1])  # type: ignore[arg-type]
+    layout: Any = [["sizes"] * len(counts), counts]
+    axes = figure.subplot_mosaic(layout, height_ratios=[3, 1])
     # The default font has few scripts; the page and the terminal show the name in full.
     axes["sizes"].set_title(title.encode("latin-1", "replace").decode("latin-1")[:90], loc="left", parse_math=False)
     if readings:

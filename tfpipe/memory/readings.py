@@ -8,6 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from tfpipe.memory import allocator
+from tfpipe.memory.tensorflow_internals import running_tensorflow
 
 _OWNED_FIELDS = ("Pss_Anon:", "Pss_Shmem:", "SwapPss:")
 
@@ -57,7 +58,7 @@ def read_from_inside(seconds: float, step: int, epoch: int | None) -> Reading:
         trimmed=rss - untrimmed + process.memory_info().rss if heap else None,
         python_blocks=sys.getallocatedblocks(),
         gpu=_gpu_bytes(),
-        tensorflow="tensorflow" in sys.modules,
+        tensorflow=running_tensorflow() is not None,
     )
 
 
@@ -80,7 +81,7 @@ def _counts(tree: list[psutil.Process]) -> tuple[int, int, int]:
         with contextlib.suppress(psutil.Error):
             rss += member.memory_info().rss
             threads += member.num_threads()
-            files += member.num_handles() if sys.platform == "win32" else member.num_fds()
+            files += getattr(member, "num_handles" if psutil.WINDOWS else "num_fds")()
     return rss, threads, files
 
 
@@ -102,11 +103,11 @@ def _owned_bytes(pid: int) -> int:
 
 
 def _gpu_bytes() -> int | None:
-    """Bytes in live tensors on all GPUs, asked only of frameworks that the process has loaded."""
+    """Bytes in live tensors on all GPUs, asked only of frameworks that the process has started."""
     in_use: list[int] = []
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         in_use += map(torch.cuda.memory_allocated, range(torch.cuda.device_count()))
-    if tf := sys.modules.get("tensorflow"):
+    if tf := running_tensorflow():
         gpus = range(len(tf.config.get_visible_devices("GPU")))
         in_use += (tf.config.experimental.get_memory_info(f"GPU:{gpu}")["current"] for gpu in gpus)
     return sum(in_use) if in_use else None

@@ -50,7 +50,7 @@ class Recorder:
             append_entry(self._path, entry)
 
     def read(self, step: int, epoch: int | None, *, epoch_end: bool = False, collect: bool = False) -> Reading:
-        garbage = _collect_garbage() if collect else 0
+        garbage = _collect_garbage() if collect and gc.isenabled() else 0
         reading = read_from_inside(self.seconds, step, epoch)._replace(epoch_end=epoch_end, garbage=garbage)
         self.add(reading)
         return reading

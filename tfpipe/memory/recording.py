@@ -70,6 +70,12 @@ def append_entry(path: Path, entry: Run | Reading | Census | Findings) -> None:
         file.write(f"\n{line}\n" if isinstance(entry, Run) and file.tell() else f"{line}\n")
 
 
+def append_recording(path: Path, recording: Recording) -> None:
+    entries: list[Any] = [recording.run, *recording.readings, *recording.censuses, recording.findings]
+    for entry in entries:
+        append_entry(path, entry)
+
+
 def load_recording(path: PathLike) -> Recording:
     """The last run in the file. A line that a kill cut short is passed over."""
     recording = None

@@ -26,7 +26,9 @@ class Rate:
     low: float
     high: float
 
-    def describe(self, unit: str) -> str:
+    def describe(self, unit: str, verdict: Verdict) -> str:
+        if verdict == "steady":
+            return f"at most {_number(max(self.high, 0))} MiB {unit}"
         return f"{_number(self.value)} MiB {unit} ({_number(self.low)} to {_number(self.high)})"
 
 
@@ -97,7 +99,7 @@ class Report:
         """Labelled lines, for the terminal and the page."""
         steps = "" if self.steps is None else f"{self.steps:,} steps in "
         rates = [(self.mib_per_1000_steps, "per 1,000 steps"), (self.mib_per_hour, "an hour")]
-        growth = next((rate.describe(unit) for rate, unit in rates if rate), None)
+        growth = next((rate.describe(unit, self.verdict) for rate, unit in rates if rate), None)
         if self.handles_per_hour:
             growth = f"{self.handles_per_hour:,} {_LEAKED[self.kind]} an hour; {growth}"
         limit = "the limit on open files" if self.kind == "files" else "the memory limit"
@@ -120,17 +122,17 @@ class Report:
         return asdict(self) | {name: str(path) for name, path in self._files()}
 
     def __str__(self) -> str:
-        rows = [EPOCH_COLUMNS, *(row.cells() for row in self.epochs)] if self.epochs else []
-        table = [
-            "".join(f"{cell:>{max(len(title), 7) + 2}}" for cell, title in zip(row[:-1], EPOCH_COLUMNS, strict=False))
-            + f"  {row[-1]}"
-            for row in rows
-        ]
-        facts = [f"  {label:<10}{text}" for label, text in (*self.facts(), *self._files())]
+        table = map(_table_line, [EPOCH_COLUMNS, *(row.cells() for row in self.epochs)] if self.epochs else [])
+        facts = [f"  {label:<11}{text}" for label, text in (*self.facts(), *self._files())]
         return "\n".join(line.rstrip() for line in (*table, self.headline, *facts))
 
     def _files(self) -> list[tuple[str, Path]]:
         return [(name, path) for name, path in (("picture", self.picture), ("page", self.page)) if path]
+
+
+def _table_line(cells: tuple[str, ...]) -> str:
+    numbers = (f"{cell:>{max(len(title), 7)}}" for cell, title in zip(cells[:-1], EPOCH_COLUMNS, strict=False))
+    return "  ".join((*numbers, cells[-1]))
 
 
 def _number(value: float) -> str:

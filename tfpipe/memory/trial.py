@@ -1,0 +1,130 @@
+"""Runs an iterable under a recorder until the readings can tell, or a cap is reached."""
+
+import contextlib
+import gc
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tfpipe.errors import InputError
+from tfpipe.memory.growth import MIB
+from tfpipe.memory.judge import decide
+from tfpipe.memory.readings import Reading
+from tfpipe.memory.recorder import Recorder
+from tfpipe.memory.report import Verdict
+from tfpipe.memory.steps import Steps, known_length
+
+# Readings also follow the step count, or a fast leak of files would reach the system's limit between two of them.
+_STEP_SPACING, _TIME_SPACING, _LONGEST_GAP_SECONDS = 1.12, 1 / 40, 0.3
+_FEWEST_READINGS = 9
+_MOST_THREADS, _MOST_FILES = 512, 4096
+# A census needs this much for each object, which the memory cap must leave room for.
+_CENSUS_BYTES_A_BLOCK = 150
+_SHARE_OF_ROOM = 0.25
+# A buffer that is filling cannot be told from a leak until it is full, but few hold this many passes over its data.
+_EPOCHS_FOR_LEAK, _STEPS_FOR_LEAK = 10, 10_000
+EPOCHS_FOR_STEADY = 6
+_SHORTEST_SECONDS = 4.0
+
+
+@dataclass(frozen=True)
+class Caps:
+    """The clock, and the growth in memory, count from the first step."""
+
+    seconds: float = 25
+    memory_mib: float = 1024
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not value > 0:
+                raise InputError(f"{name} is {value}; it must be more than 0.")
+
+
+class Trial:
+    """With `verdict_after`, a clear verdict is taken after that many seconds: for a leak that is known to exist."""
+
+    def __init__(self, steps: Steps, recorder: Recorder, caps: Caps, verdict_after: float | None = None) -> None:
+        self.steps, self.recorder, self._caps, self._verdict_after = steps, recorder, caps, verdict_after
+        self.hit_memory_cap = self.hit_time_cap = False
+        self._length = known_length(steps.build())
+        recorder.read(steps.step, steps.epoch)
+        steps.advance()
+        self._first = self._previous = recorder.read(steps.step, steps.epoch)
+        self._started = time.monotonic()
+        self._rises_over_cap = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def run(self, *, to_a_cap: bool = False) -> Verdict:
+        """`to_a_cap` is for growth that is known to be a buffer's: only its end is worth stopping for."""
+        with _quick_collections():
+            for reading in self._readings():
+                self.hit_memory_cap = self._is_over_memory_cap(reading)
+                self.hit_time_cap = self.seconds >= self._caps.seconds
+                shortest = self._verdict_after or min(_SHORTEST_SECONDS, self._caps.seconds / 2)
+                if self.hit_memory_cap or self.hit_time_cap or (self.seconds >= shortest and self._can_tell(to_a_cap)):
+                    break
+        return decide(self.recorder.recording.readings, self.hit_memory_cap)[0]
+
+    def _readings(self) -> Iterator[Reading]:
+        steps = self.steps
+        due, due_step, is_epoch_end_due = 0.0, 0.0, True
+        while True:
+            ended = steps.advance()
+            if not (is_epoch_end_due if ended else steps.step >= due_step or time.monotonic() >= due):
+                continue
+            started = time.thread_time()
+            yield self.recorder.read(steps.step, steps.epoch - ended, epoch_end=ended, collect=True)
+            is_epoch_end_due = not ended or steps.epoch < 2 * _EPOCHS_FOR_LEAK
+            gap = min(self.seconds * _TIME_SPACING, _LONGEST_GAP_SECONDS)
+            due = time.monotonic() + max(gap, 2 * (time.thread_time() - started))
+            due_step = steps.step * _STEP_SPACING
+
+    def _can_tell(self, to_a_cap: bool) -> bool:
+        verdict, growth = decide(self.recorder.recording.readings)
+        step, epoch = self.steps.step, self.steps.epoch
+        if verdict == "leak":
+            is_past_any_buffer = epoch >= _EPOCHS_FOR_LEAK and step >= _STEPS_FOR_LEAK
+            return self._verdict_after is not None or (is_past_any_buffer and not to_a_cap)
+        if verdict == "inconclusive" or growth is None or not growth.is_settled:
+            return False
+        # What leaks once an epoch shows only after several, so wait for them where they fit in the time.
+        length = self._length or (step / epoch if epoch else math.inf)
+        return epoch >= EPOCHS_FOR_STEADY or EPOCHS_FOR_STEADY * length > step / self.seconds * self._caps.seconds
+
+    def _is_over_memory_cap(self, reading: Reading) -> bool:
+        first, run = self._first, self.recorder.recording.run
+        room = run.memory_limit - first.held
+        cap = min(self._caps.memory_mib * MIB, _SHARE_OF_ROOM * room)
+        # A jump past the cap that then stays level is no reason to stop, so it takes two rises.
+        is_rising = _footprint(reading) - _footprint(self._previous) > cap / 1000
+        is_over = _footprint(reading) - _footprint(first) > cap
+        self._rises_over_cap = self._rises_over_cap + 1 if is_over and is_rising else 0
+        self._previous = reading if is_rising or not is_over else self._previous
+        most_files = min(_MOST_FILES, ((run.file_limit or math.inf) - first.files) / 2)
+        return (
+            (self._rises_over_cap >= 2 and len(self.recorder.recording.readings) >= _FEWEST_READINGS)
+            or reading.held - first.held > 2 * _SHARE_OF_ROOM * room
+            or reading.threads - first.threads > _MOST_THREADS
+            or reading.files - first.files > most_files
+        )
+
+
+def _footprint(reading: Reading) -> int:
+    return reading.held + _CENSUS_BYTES_A_BLOCK * (reading.python_blocks or 0)
+
+
+@contextlib.contextmanager
+def _quick_collections() -> Iterator[None]:
+    """Each reading collects garbage first, which takes 0.2 s beside TensorFlow unless the old objects are set aside."""
+    is_ours_to_freeze = gc.get_freeze_count() == 0
+    if is_ours_to_freeze:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours_to_freeze:
+            gc.unfreeze()

@@ -1,0 +1,63 @@
+"""Every case of the zoo, and the right answer to it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Case:
+    """`kind` is None for a clean case. `stage` is a part of the stage's name, and `note` a topic that must be named."""
+
+    file: str
+    function: str
+    kind: str | None = None
+    stage: str | None = None
+    note: str | None = None
+
+    @property
+    def target(self) -> str:
+        return f"{Path(__file__).with_name(self.file)}.py:{self.function}"
+
+    def is_answered_by(self, report: dict) -> bool:
+        return (
+            (report["verdict"], report["kind"]) == ("leak" if self.kind else "steady", self.kind)
+            and (self.stage is None or self.stage in (report["stage"] or ""))
+            and (self.note is None or self.note in [note["topic"] for note in report["notes"]])
+        )
+
+
+CASES = (
+    Case("leaks", "bytes_in_a_list", "python"),
+    Case("leaks", "slow_endless_kilobyte", "python"),
+    Case("leaks", "views_of_batches", "python"),
+    Case("leaks", "small_objects", "python"),
+    Case("leaks", "unbounded_cache", "python"),
+    Case("leaks", "handler_each_epoch", "python", stage="again each epoch"),
+    Case("leaks", "malloc_never_freed", "native"),
+    Case("leaks", "malloc_under_a_sawtooth", "native"),
+    Case("leaks", "pages_never_unmapped", "native"),
+    Case("leaks", "threads_never_joined", "threads"),
+    Case("leaks", "files_never_closed", "files"),
+    Case("pipelines", "tensors_kept", "tensors"),
+    Case("pipelines", "pipeline_kept_each_epoch", "tensors", stage="again each epoch"),
+    Case("pipelines", "stage_1", "python", stage="from_generator, stage 1 of 5"),
+    Case("pipelines", "stage_2", "native", stage="map(decode), stage 2 of 5"),
+    Case("pipelines", "stage_3", "python", stage="filter(is_wanted), stage 3 of 5"),
+    Case("pipelines", "stage_4", "native", stage="map(augment), stage 4 of 5"),
+    Case("pipelines", "stage_5", "python", stage="map(encode), stage 5 of 5"),
+    Case("look_alikes", "flat"),
+    Case("look_alikes", "warm_up", note="warm-up"),
+    Case("look_alikes", "shuffle_buffer", note="filling"),
+    Case("look_alikes", "cache_of_the_first_epoch", note="filling"),
+    Case("look_alikes", "bounded_cache", note="filling"),
+    Case("look_alikes", "replay_buffer_of_many_epochs", note="filling"),
+    Case("look_alikes", "sawtooth", note="sawtooth"),
+    Case("look_alikes", "garbage_in_cycles", note="garbage"),
+    Case("look_alikes", "kept_by_the_allocator", note="allocator"),
+    Case("look_alikes", "mapped_file", note="shared"),
+    Case("look_alikes", "thread_pool_each_epoch"),
+    Case("look_alikes", "prefetch_queue"),
+    Case("pipelines", "five_clean_stages"),
+    Case("pipelines", "shuffled_and_prefetched"),
+    Case("pipelines", "cached_then_repeated", note="filling"),
+)
