@@ -99,6 +99,7 @@ def _serve() -> None:
         function = pickle.load(sys.stdin.buffer)
         while True:
             task = pickle.load(sys.stdin.buffer)
+            outcome: tuple[Any, Exception | None]
             try:
                 outcome = function(task), None
             except Exception as error:

@@ -28,9 +28,12 @@ GeometryOption = Annotated[
 
 def command(
     context: typer.Context,
-    out: Annotated[Path, _option("DIR", "The folder to write.")],
+    out: Annotated[str, _option("DIR", "The folder to write.")],
     source: Annotated[
-        str | None, typer.Argument(help="Labelled images: a folder or a label file. Without it, synthetic data.")
+        str | None,
+        typer.Argument(
+            metavar="[SOURCE]", help="Labelled images: a folder or a label file. Without it, synthetic data."
+        ),
     ] = None,
     dataset: Annotated[Literal["east", "numpy"] | None, _option("east|numpy", "Text images, or random rows.")] = None,
     split: Annotated[str | None, _option("SHARES", "As in train=0.9,val=0.1.")] = None,
@@ -65,7 +68,8 @@ def command(
     # Options that are not ours arrive as arguments, the first of them perhaps in the place of SOURCE.
     others = list(context.args)
     if source is not None and source.startswith("-"):
-        source, others = None, [source, *others]
+        others.insert(0, source)
+        source = None
     _check_others(context, others, for_beam=runner is not None)
     augmentation = given(
         sizes=_numbers("--input-size", input_size, int),

@@ -6,6 +6,7 @@ python tools/benchmarks/generate.py ICDAR2015_TRAIN_FOLDER [--only photos|crops|
 import argparse
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,14 +20,20 @@ import psutil
 class Run(NamedTuple):
     records: int
     seconds: float
+    cpu_seconds: float
     peak_mib: float
     stored_bytes: int
+
+
+def children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def run_gen_data(*arguments: object) -> Run:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "tfpipe.gen_data", *map(str, arguments), "--out", out, "--json"]
-        started, peak = time.perf_counter(), 0
+        started, cpu_before, peak = time.perf_counter(), children_cpu_seconds(), 0
         with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
             while job.poll() is None:
                 with contextlib.suppress(psutil.NoSuchProcess):
@@ -36,7 +43,7 @@ def run_gen_data(*arguments: object) -> Run:
         if job.returncode:
             sys.exit(result["error"])
         stored = sum(path.stat().st_size for path in Path(out).rglob("*") if path.is_file())
-    return Run(result["records"], seconds, peak / 2**20, stored)
+    return Run(result["records"], seconds, children_cpu_seconds() - cpu_before, peak / 2**20, stored)
 
 
 def linked_photos(source: Path, count: int, folder: Path) -> Path:
@@ -52,8 +59,8 @@ def linked_photos(source: Path, count: int, folder: Path) -> Path:
 
 
 def report(name: str, run: Run) -> None:
-    cells = f"{run.records:,}", f"{run.seconds:.2f}", f"{run.records / run.seconds:,.0f}", f"{run.peak_mib:.0f}"
-    print(f"| {name} | {' | '.join(cells)} | {run.stored_bytes / 1e6:,.1f} |", flush=True)
+    times = f"{run.seconds:.2f} | {run.cpu_seconds:.2f} | {run.records / run.seconds:,.0f}"
+    print(f"| {name} | {run.records:,} | {times} | {run.peak_mib:.0f} | {run.stored_bytes / 1e6:,.1f} |", flush=True)
 
 
 def main() -> None:
@@ -63,7 +70,8 @@ def main() -> None:
     options = parser.parse_args()
     source = options.source
     run_gen_data("--count", 3, "--crops", 1)  # Fills Numba's cache, as the first run after an install does.
-    print("| Input | Records | Seconds | Records a second | Peak MiB | MB written |\n|---|--:|--:|--:|--:|--:|")
+    print("| Input | Records | Seconds | CPU seconds | Records a second | Peak MiB | MB written |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as links:
         cases = {
             "photos": [

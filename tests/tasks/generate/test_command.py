@@ -24,6 +24,17 @@ def test_the_classic_settings_reach_the_crops(tmp_path, cli, photos):
     assert (wanted | {"min_text_px": 40, "max_degrees": 0}).items() <= metadata["request"]["augmentation"].items()
 
 
+def test_an_address_is_not_taken_for_a_folder(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "local folders" in cli("gen-data", "--out", "gs://bucket/data").stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_output_may_lie_inside_the_source(cli, photos):
+    for _ in range(2):
+        assert cli("gen-data", photos, "--out", photos / "shards", "--delete", "--json").json["records"] == 10
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -12,7 +12,8 @@ from tfpipe.errors import InputError
 from tfpipe.records import Manifest, Records
 from tfpipe.sources.images import read_image
 from tfpipe.tasks.east.schema import record_size, stored_maps
-from tfpipe.tasks.generate import DataRequest, generate, is_current, local
+from tfpipe.tasks.generate import DataRequest, generate, is_current
+from tfpipe.tasks.generate.makers import EastMaker
 
 TWO_SPLITS = {"train": 0.8, "val": 0.2}
 
@@ -131,9 +132,9 @@ def test_crops_show_their_words_and_leave_validation_whole(tmp_path, photos):
 
 def test_one_core_threads_and_processes_write_the_same_bytes(tmp_path, monkeypatch, contents):
     request = DataRequest(count=24, files=2, scene_size=128)
-    for name, cores, start_seconds in (("one", 1, 99), ("threads", 3, 99), ("processes", 2, 0)):
+    for name, cores in (("one", 1), ("threads", 3), ("processes", 2)):
         monkeypatch.setattr(parallel, "usable_cores", lambda cores=cores: cores)
-        monkeypatch.setattr(local, "_PROCESS_START_SECONDS", start_seconds)
+        monkeypatch.setattr(EastMaker, "gains_from_processes", lambda *_, name=name: name == "processes")
         generate(request, tmp_path / name)
     assert contents(tmp_path / "one") == contents(tmp_path / "threads") == contents(tmp_path / "processes")
     images = [

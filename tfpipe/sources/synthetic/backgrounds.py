@@ -75,7 +75,8 @@ def _place(rng: Random, width: int, height: int) -> Image:
     inside = np.abs(square - [(rng.uniform(0, 0.2), rng.uniform(0, 0.2)) for _ in range(4)])
     size = np.array((width, height), np.float32)
     slant = cv2.getPerspectiveTransform((inside * size).astype(np.float32), square * size)
-    image = np.asarray(cv2.warpPerspective(surface.pixels, slant, (width, height), borderMode=cv2.BORDER_REPLICATE))
+    image = np.empty_like(surface.pixels)
+    cv2.warpPerspective(surface.pixels, slant, (width, height), dst=image, borderMode=cv2.BORDER_REPLICATE)
     add_grain(rng, image, rng.uniform(4, 22), log_uniform(rng, 20, 120))
     add_grain(rng, image, log_uniform(rng, 1, 14), log_uniform(rng, 1.5, 8))
     return image

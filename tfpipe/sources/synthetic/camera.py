@@ -23,7 +23,7 @@ def add_glare(rng: Random, image: Image) -> None:
     """Veils parts of the picture in light, as glass and lamps do."""
     veil = np.array([rng.random() ** 3 * 140 for _ in range(16)], np.uint8).reshape(4, 4, 1).repeat(3, axis=2)
     light = cv2.resize(cv2.resize(veil, (32, 32), interpolation=cv2.INTER_CUBIC), (image.shape[1], image.shape[0]))
-    cv2.bitwise_not(cv2.multiply(~image, ~light, scale=1 / 255), dst=image)
+    cv2.bitwise_not(cv2.multiply(~image, cv2.bitwise_not(light), scale=1 / 255), dst=image)
 
 
 def blur(rng: Random, image: Image, most_px: float) -> float:

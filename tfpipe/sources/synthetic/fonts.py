@@ -86,7 +86,7 @@ def load_glyphs(path: Path) -> Glyphs:
     metrics[ord(" "), 5] = max(font.getlength(" "), _EM_PX / 4)
     full = np.array(strip)
     smaller = [cv2.resize(full, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for scale in (0.5, 0.25)]
-    return Glyphs((full, *smaller), metrics, baseline, -boxes["H"][1], dict.fromkeys(map(ord, missing)))  # type: ignore[arg-type]
+    return Glyphs((full, *smaller), metrics, baseline, -boxes["H"][1], dict.fromkeys(map(ord, missing)))
 
 
 @functools.cache

@@ -20,7 +20,7 @@ _REACH_PX = 5  # How far resampling spreads a glyph on the strip.
 
 
 class Lettering(NamedTuple):
-    mask: NDArray[np.uint8]
+    mask: np.ndarray
     boxes: FloatArray
     """[words, 4]: left, top, right, bottom in the mask."""
     origin: tuple[int, int]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.sources.synthetic.surface import Surface
@@ -33,7 +32,7 @@ def box_corners(boxes: np.ndarray) -> FloatArray:
     return boxes[..., [[0, 1], [2, 1], [2, 3], [0, 3]]].astype(np.float32)
 
 
-def warp(pixels: Image, to_scene: NDArray[np.float64], x: int, y: int, into: Image) -> None:
+def warp(pixels: Image, to_scene: np.ndarray, x: int, y: int, into: Image) -> None:
     """Draws `pixels` into the part of the scene that starts at (x, y)."""
     # Quads count from pixel corners and OpenCV from pixel centres.
     before = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])

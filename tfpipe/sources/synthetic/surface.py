@@ -56,7 +56,7 @@ class Surface:
     pixels: Image
     """RGB, or premultiplied RGBA for something that is laid over a picture."""
     lines: list[Line] = field(default_factory=list)
-    to_scene: NDArray[np.float64] = field(default_factory=lambda: np.eye(3))
+    to_scene: np.ndarray = field(default_factory=lambda: np.eye(3))
     """The perspective transform that took it into the scene."""
 
     def write(self, text: str, face: Face, ink: Ink, span: tuple[float, float], baseline: float, align: float) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfpipe.errors import InputError
+from tfpipe.errors import InputError, TfpipeError
 from tfpipe.files import atomic_path
 from tfpipe.tasks.generate.makers import Maker
 from tfpipe.tasks.generate.work import ShardJob, Written, write_job
@@ -23,9 +23,16 @@ def run_on_beam(jobs: list[ShardJob], maker: Maker, arguments: Sequence[str]) ->
     notes = [job.folder / f"{job.number}.job" for job in jobs]
     for note, job in zip(notes, jobs, strict=True):
         note.write_bytes(pickle.dumps(job))
-    with _pipeline(arguments) as pipeline:
-        _ = pipeline | beam.Create(list(map(str, notes))) | "Write shards" >> beam.Map(write_noted_job, maker)
-    results = [_read(note.with_suffix(".done")) for note in notes]
+    pipeline = _pipeline(arguments)
+    _ = pipeline | beam.Create(list(map(str, notes))) | "Write shards" >> beam.Map(write_noted_job, maker)
+    try:
+        pipeline.run().wait_until_finish()
+        results = [_read(note.with_suffix(".done")) for note in notes]
+    except Exception as error:  # Each runner has errors of its own.
+        raise TfpipeError(
+            f"the Beam pipeline failed, so nothing was written. Its workers need tfpipe, and the source and "
+            f"{notes[0].parent} at the same paths as here. Beam said: {error}"
+        ) from error
     for result in results:
         if isinstance(result, InputError):
             raise result
@@ -49,7 +56,6 @@ def _pipeline(arguments: Sequence[str]) -> Any:
     # Beam's default local runner would download a program; this is the one that it then falls back on.
     if (standard.runner or "direct").lower().removesuffix("runner") in ("direct", "switchingdirect"):
         standard.runner = "FnApiRunner"
-    standard.no_wait_until_finish = False
     try:
         return beam.Pipeline(options=options)
     except (ValueError, ImportError) as error:

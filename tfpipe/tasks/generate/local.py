@@ -4,17 +4,16 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
+from tfpipe.machine import usable_cores
 from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
 from tfpipe.tasks.generate.makers import Made, Maker
 from tfpipe.tasks.generate.work import ShardJob, Written, write_job
 
-_PROCESS_START_SECONDS = 1.5
-
 
 def run_locally(jobs: list[ShardJob], maker: Maker) -> list[Written]:
     records = sum(job.part.records for job in jobs)
-    processes = records * maker.python_seconds_per_record > _PROCESS_START_SECONDS
+    processes = maker.gains_from_processes(records, usable_cores())
     tasks = (task for job in jobs for task in job.tasks(maker))
     with (
         progress("Writing records", records) as advance,

@@ -67,8 +67,10 @@ class RowMaker:
     features: ClassVar = rows.FEATURES
     records_per_file: ClassVar = rows.ROWS_PER_FILE
     records_per_task: ClassVar = 2000
-    # Sending a row to another process costs more than making it.
-    python_seconds_per_record: ClassVar = 0.0
+
+    def gains_from_processes(self, records: int, cores: int) -> bool:
+        """Sending a row to another process costs more than making it."""
+        return False
 
     def __call__(self, part: Part) -> Made:
         """Rows come in blocks with a seed each, so that a row is the same whichever part holds it."""
@@ -92,10 +94,12 @@ class EastMaker:
     records_per_file: ClassVar = 500
     records_per_task: ClassVar = 8
 
-    @property
-    def python_seconds_per_record(self) -> float:
-        """Roughly how long a record holds the GIL."""
-        return 0.003 if self.scenes else 0.0005
+    def gains_from_processes(self, records: int, cores: int) -> bool:
+        """Whether threads would wait for the GIL for longer than processes take to start.
+
+        A scene holds it for half of its 5 ms, and a photo or a crop for a quarter of its 1.5 ms.
+        """
+        return records > 500 if self.scenes else records > 4000 and cores > 4
 
     def __call__(self, part: Part) -> Made:
         made = Made([], Tally())

@@ -12,10 +12,11 @@ from tfpipe.east.augment import Augmentation
 from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
+from tfpipe.records.writing import MAX_SHARDS
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.labelling import Level
 
-_RANGES = {"count": (1, 10**10), "files": (1, 99_999), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
+_RANGES = {"count": (1, 10**10), "files": (1, MAX_SHARDS), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
 _PATHS = ("source", "images", "fonts", "backgrounds")
 _FOR_LABELS = ("source", "images", "format", "skip_bad")

@@ -42,7 +42,7 @@ def split_samples(
     """Without shares, the source's own splits, or else one split named ''. Of each, the first `count`."""
     own = _own_splits(samples)
     if shares is None:
-        return {name: members[:count] for name, members in (own or {"": samples}).items()}
+        return {name: members[:count] for name, members in own.items()} or {"": samples[:count]}
     samples = samples[:count]
     if own:
         _logger.warning(

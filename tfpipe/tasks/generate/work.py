@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tfpipe.errors import InputError
 from tfpipe.parallel import map_in_order
 from tfpipe.records import Shard, write_shard
+from tfpipe.records.writing import MAX_SHARDS
 from tfpipe.sources.images import find_images
 from tfpipe.sources.labels import checked_survey
 from tfpipe.sources.synthetic import Scenes
@@ -71,7 +72,7 @@ def shard_jobs(work: Work, files: int | None, folder_of: Callable[[str], Path]) 
     """The cuts depend on the request alone, never on the machine."""
     jobs = []
     for split, part in work.splits.items():
-        shards = min(files or math.ceil(part.records / work.maker.records_per_file), len(part.items))
+        shards = min(files or math.ceil(part.records / work.maker.records_per_file), len(part.items), MAX_SHARDS)
         jobs += [
             ShardJob(split, folder_of(split), number, shards, piece) for number, piece in enumerate(part.cut(shards))
         ]
