@@ -108,6 +108,12 @@ def test_a_sources_own_test_images_stay_out_of_training(tmp_path, make_photos):
     assert names_in(tmp_path / "out/train") == ["train/img_1.jpg", "train/img_2.jpg"]
     assert names_in(tmp_path / "out/test") == ["test/img_1.jpg", "test/img_2.jpg"]
 
+    made = generate(DataRequest(tmp_path / "source", split=TWO_SPLITS), tmp_path / "divided")
+    assert {name: split.records for name, split in made.splits.items()} == {"train": 2, "val": 1, "test": 3}
+    assert names_in(tmp_path / "divided/val") == ["train/img_3.jpg"]
+    with pytest.raises(InputError, match="its own test images"):
+        generate(DataRequest(tmp_path / "source", split={"train": 0.5, "test": 0.5}), tmp_path / "mixed")
+
 
 def test_an_image_in_two_splits_is_pointed_out(tmp_path, photos, caplog):
     shutil.copy(photos / "img_1.jpg", photos / "img_2.jpg")

@@ -39,19 +39,19 @@ def consecutive(items: Sequence[_Item], shares: Mapping[str, float]) -> dict[str
 def split_samples(
     samples: Sequence[Sample], shares: Mapping[str, float] | None, seed: int | None, count: int | None
 ) -> Mapping[str, Sequence[Sample]]:
-    """Without shares, the source's own splits, or else one split named ''. Of each, the first `count`."""
-    own = _own_splits(samples)
+    """The source's own splits, or one named '', each cut to `count`. `shares` divide only its training images."""
+    own = {name: members[:count] for name, members in _own_splits(samples).items()} or {"train": samples[:count]}
     if shares is None:
-        return {name: members[:count] for name, members in own.items()} or {"": samples[:count]}
-    samples = samples[:count]
-    if own:
-        _logger.warning(
-            "the source's own splits (%s) are mixed and divided again; omit --split to keep them", ", ".join(own)
+        return own if len(own) > 1 else {"": own["train"]}
+    training = own.pop("train", [])
+    if not training or any(splits_named([name]) & own.keys() for name in shares):
+        raise InputError(
+            f"the source has its own {' and '.join(own)} images, which are kept apart, and --split divides only its "
+            "training images. Leave those names out of --split, or give one of its folders as the source."
         )
-    if seed is None:
-        return consecutive(samples, shares)
-    drawn = consecutive(np.random.default_rng(seed).permutation(len(samples)).tolist(), shares)
-    return {name: [samples[number] for number in sorted(numbers)] for name, numbers in drawn.items()}
+    numbers = range(len(training)) if seed is None else np.random.default_rng(seed).permutation(len(training)).tolist()
+    divided = consecutive(numbers, shares)
+    return {name: [training[number] for number in sorted(drawn)] for name, drawn in divided.items()} | own
 
 
 def warn_of_copies(splits: Mapping[str, Part]) -> None:

@@ -63,9 +63,8 @@ def work_out(request: DataRequest) -> Work:
         return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
     found = checked_survey(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
     splits = split_samples(found.samples, request.split, request.seed, request.count)
-    return Work(
-        EastMaker(seed, request.geometry, request.augmentation, None), _parts(request, splits), skipped=found.unusable
-    )
+    maker = EastMaker(seed, request.geometry, request.augmentation, scenes=None)
+    return Work(maker, _parts(request, splits), skipped=found.unusable)
 
 
 def shard_jobs(work: Work, files: int | None, folder_of: Callable[[str], Path]) -> list[ShardJob]:
