@@ -40,7 +40,7 @@ def split_samples(
     samples: Sequence[Sample], shares: Mapping[str, float] | None, seed: int | None, count: int | None
 ) -> Mapping[str, Sequence[Sample]]:
     """The source's own splits, or one named '', each cut to `count`. `shares` divide only its training images."""
-    own = {name: members[:count] for name, members in _own_splits(samples).items()} or {"train": samples[:count]}
+    own = {name: members[:count] for name, members in _own_splits(samples).items()} or {"train": [*samples[:count]]}
     if shares is None:
         return own if len(own) > 1 else {"": own["train"]}
     training = own.pop("train", [])
