@@ -7,7 +7,7 @@ from tfpipe.frameworks import keras
 
 
 def backend() -> ModuleType:
-    """A module with `connect(config)`, `mixed_precision()`, `Step` and `compile_inference`."""
+    """A module with `connect(config)`, `seed_ops(seed)`, `Step` and `compile_inference`."""
     name = keras.config.backend()
     if name == "tensorflow":
         from tfpipe.estimator import tf_backend

@@ -102,17 +102,22 @@ def _without_padding(batch: Batch) -> Batch | None:
         return None
     if is_real.all():
         return batch
-    x, y, sample_weight = to_numpy(batch)
-    if isinstance(y, dict):
-        return _select(x, is_real), {key: _select_label(y[key], is_real) for key in y}, _select(sample_weight, is_real)
-    return _select((x, y, sample_weight), is_real)
+    x, y, sample_weight = batch
+    y = {key: _select_label(y[key], is_real) for key in y} if isinstance(y, dict) else _select(y, is_real)
+    return _select(x, is_real), y, _select(sample_weight, is_real)
 
 
 def _select(arrays: Any, rows: np.ndarray) -> Any:
-    return keras.tree.map_structure(lambda array: None if array is None else array[rows], arrays)
+    def select(array: Any) -> Any:
+        if hasattr(array, "row_splits") or hasattr(array, "dense_shape"):
+            raise InputError("Rows of weight 0 cannot be cut out of a ragged or sparse input; leave them out of it.")
+        return np.asarray(array)[rows]
+
+    return keras.tree.map_structure(select, arrays, none_is_leaf=False)
 
 
 def _select_label(label: Any, rows: np.ndarray) -> Any:
+    label = to_numpy(label)
     return list(itertools.compress(label, rows)) if isinstance(label, list) else _select(label, rows)
 
 

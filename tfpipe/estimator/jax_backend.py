@@ -14,19 +14,11 @@ from tfpipe.estimator.update import Controls, Update
 from tfpipe.estimator.workers import Workers, own_shard
 from tfpipe.frameworks import keras
 
-_BFLOAT16_GPU_GENERATION = 8
-
 
 def connect(config: RunConfig) -> Workers:
     if config.train_distribute is not None or own_shard()[1] > 1:
         raise InputError("train_distribute and TF_CONFIG need the TensorFlow backend; set KERAS_BACKEND=tensorflow.")
     return Workers()
-
-
-def mixed_precision() -> str | None:
-    device = jax.devices()[0]
-    generation = float(getattr(device, "compute_capability", 0)) if device.platform == "gpu" else 0
-    return "mixed_bfloat16" if device.platform == "tpu" or generation >= _BFLOAT16_GPU_GENERATION else None
 
 
 def seed_ops(seed: int) -> None:

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError
-from tfpipe.estimator import models
-from tfpipe.estimator.backend import backend
+from tfpipe.estimator import hardware, models
 from tfpipe.estimator.batches import Layout
 from tfpipe.estimator.checkpoints import Checkpoint, State, load_checkpoint, load_latest
 from tfpipe.estimator.evaluator import Evaluator
@@ -72,7 +71,7 @@ class ModelPair:
         precision: str = self._config.step.precision
         own_policy = keras.config.dtype_policy().name
         if precision == "auto" and own_policy == "float32":
-            mixed = backend().mixed_precision()
+            mixed = hardware.mixed_precision()
             if mixed and models.gains_from_mixed_precision(self._float32(inputs).model):
                 model = self._make_in_scope(mixed, inputs)
                 if models.has_float32_outputs(model):

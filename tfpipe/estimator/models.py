@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.estimator import keras_internals
+from tfpipe.estimator import hardware, keras_internals
 from tfpipe.estimator.batches import Batch
 from tfpipe.estimator.inputs import call_with_declared
 from tfpipe.frameworks import keras
@@ -59,7 +59,16 @@ def has_float32_outputs(model: Any) -> bool:
 
 
 def forward(model: Any, x: Any, training: bool) -> Any:
-    return keras_internals.call(model, x, training)
+    """Where a batch of one is slow it is doubled, which changes neither outputs nor BatchNorm's statistics."""
+    first = next(leaf for leaf in keras.tree.flatten(x) if leaf is not None)
+    convolves = any(weight.ndim >= 3 for weight in model.weights)
+    if first.shape[0] not in (1, None) or not convolves or not hardware.convolves_one_row_slowly():
+        return keras_internals.call(model, x, training)
+    count = keras.ops.shape(first)[0]
+    rows = keras.ops.arange(keras.ops.maximum(count, 2)) % count
+    doubled = keras.tree.map_structure(lambda leaf: keras.ops.take(leaf, rows, axis=0), x, none_is_leaf=False)
+    outputs = keras_internals.call(model, doubled, training)
+    return keras.tree.map_structure(lambda leaf: leaf[:count], outputs, none_is_leaf=False)
 
 
 def without_extra_labels(model: Any, batch: Batch) -> Batch:

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,17 +14,7 @@ from tfpipe.estimator.update import Controls, Update
 from tfpipe.estimator.workers import Workers
 from tfpipe.frameworks import tf
 
-_CPU_INFO = Path("/proc/cpuinfo")
 _CONTROLS = len(Controls._fields)
-
-
-def mixed_precision() -> str | None:
-    """The mixed policy that this hardware has instructions for. Without them bfloat16 is ten times slower."""
-    if gpus := tf.config.get_visible_devices("GPU"):
-        generation = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,)) for gpu in gpus)
-        return "mixed_bfloat16" if generation >= (8,) else "mixed_float16" if generation >= (7,) else None
-    flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
-    return "mixed_bfloat16" if "avx512_bf16" in flags and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" else None
 
 
 def seed_ops(seed: int) -> None:
