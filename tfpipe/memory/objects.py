@@ -87,8 +87,10 @@ def referents_of(objects: list[Any]) -> list[Any]:
 def _tracked_objects_but_tuples() -> list[Any]:
     # Another thread may be half way through building a tuple, and fails with SystemError if we hold it when it goes on.
     # These iterators are all C, so no thread runs between listing the objects and letting the tuples go.
-    objects, again = itertools.tee(itertools.chain.from_iterable(map(gc.get_objects, [None])))
-    return list(itertools.compress(objects, map(operator.is_not, map(type, again), itertools.repeat(tuple))))
+    tracked: list[Any] = []
+    fill = map(tracked.extend, map(gc.get_objects, [None]))
+    others = itertools.compress(tracked, map(operator.is_not, map(type, tracked), itertools.repeat(tuple)))
+    return list(itertools.chain(fill, others, map(list.clear, [tracked])))[1:-1]
 
 
 def _is_tensor(kind: type) -> bool:

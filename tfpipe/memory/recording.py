@@ -45,6 +45,7 @@ class Findings(NamedTuple):
 
 
 _ENTRIES: dict[str, Any] = {"run": Run, "reading": Reading, "census": Census, "findings": Findings}
+_JSON_TYPES: dict[Any, Any] = {float: int | float, dict[str, list[int]]: dict}
 
 
 @dataclass
@@ -100,7 +101,11 @@ def _parse(line: str, place: str) -> Any:
         ((name, fields),) = parsed.items()
         if name == "run" and fields["version"] > FORMAT_VERSION:
             raise InputError(f"{place}: format version {fields['version']} is newer than this tfpipe; upgrade it.")
-        return _ENTRIES[name](**fields)
+        entry = _ENTRIES[name](**fields)
+        for field_name, kind in type(entry).__annotations__.items():
+            if not isinstance(getattr(entry, field_name), _JSON_TYPES.get(kind, kind)):
+                raise TypeError
+        return entry
     except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):

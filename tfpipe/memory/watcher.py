@@ -73,7 +73,9 @@ class Watcher:
         with self._failing_quietly():
             # This thread's CPU time, since a wait for a core says nothing about what the next reading will cost.
             started = time.thread_time()
-            reading = recorder.read(int(self._step), self._epoch)
+            # A framework may count in its own integers, which JSON does not take.
+            self._step, self._epoch = int(self._step), None if self._epoch is None else int(self._epoch)
+            reading = recorder.read(self._step, self._epoch)
             growth = None if self._has_warned else self._worrying_growth(recorder)
             cost = time.thread_time() - started
             cost += max(reading.rss - (reading.trimmed or reading.rss), 0) / _PAGED_IN_BYTES_A_SECOND
@@ -95,7 +97,7 @@ class Watcher:
 
     def _follow_up(self, recorder: Recorder) -> None:
         """The kind of a leak lies in the difference between two censuses."""
-        step = int(self._step)
+        step = self._step
         steps_done = step - (recorder.recording.readings[0].step or 0)
         if self._suspected_after is None and steps_done >= self._next_suspicion:
             # False suspicions get ever rarer, which bounds what their censuses cost.

@@ -1,0 +1,85 @@
+"""Leaks here end at a small memory cap, so a busy machine changes how long a test takes and not its result."""
+
+import collections
+import gc
+import itertools
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from tfpipe import InputError
+from tfpipe.memory import assert_no_leak, check, check_epochs, write_report
+
+
+@pytest.fixture
+def kept():
+    objects = []
+    yield objects
+    objects.clear()
+
+
+def test_a_planted_leak_is_located_and_its_recording_gives_the_same_report(kept, tmp_path):
+    def samples():
+        while True:
+            kept.append(np.ones(50_000, np.uint8))
+            yield
+
+    report = check(samples, seconds=300, memory_mib=200, out=tmp_path)
+    assert (report.verdict, report.kind, report.types[0].name) == ("leak", "python", "ndarray")
+    assert report.mib_per_1000_steps.value == pytest.approx(50_000 * 1000 / 2**20, rel=0.1)
+    assert report.line.endswith("kept.append(np.ones(50_000, np.uint8))")
+    assert "kept: list of" in report.chain
+    assert len(kept) * 50_000 < 2 * 200 * 2**20
+    assert write_report(tmp_path) == report
+    assert (gc.get_freeze_count(), tracemalloc.is_tracing()) == (0, False)
+
+
+def test_assert_no_leak_fails_on_a_leak_and_passes_its_clean_twin(kept):
+    def samples(store):
+        return (store.append(b"x" * size) for size in itertools.repeat(200_000))
+
+    with pytest.raises(AssertionError, match="leaks Python objects"):
+        assert_no_leak(lambda: samples(kept), seconds=300, memory_mib=200)
+    recent = collections.deque(maxlen=3)
+    assert assert_no_leak(lambda: samples(recent), seconds=2).verdict != "leak"
+
+
+def test_a_leak_in_building_is_found_though_no_epoch_ends(kept):
+    def make_dataset():
+        kept.append(b"x" * (len(kept) + 2**20))
+        return range(10**15)
+
+    report = check(make_dataset, seconds=3, memory_mib=100)
+    assert (report.verdict, report.kind) == ("leak", "python")
+    assert "building" in report.stage
+
+
+@pytest.mark.parametrize(
+    ("make_iterable", "options", "message"),
+    [
+        ([1, 2], {}, "give a function"),
+        (lambda: None, {}, "returned NoneType"),
+        (list, {}, "gave nothing in epoch 1"),
+        (lambda once=iter([1]): once, {}, "gave nothing in epoch 2"),  # noqa: B008
+        (lambda: [1], {"seconds": 0}, "seconds is 0"),
+        (lambda: [1], {"memory_mib": float("nan")}, "memory_mib is nan"),
+    ],
+)
+def test_bad_input_is_named(make_iterable, options, message):
+    with pytest.raises(InputError, match=message):
+        check(make_iterable, **options)
+    assert gc.get_freeze_count() == 0
+
+
+def test_epochs_are_reported_one_by_one(kept, tmp_path):
+    def train():
+        return (kept.append(bytearray(os.urandom(8)) * 50_000) for _ in range(20))
+
+    report = check_epochs({"train": train, "val": lambda: range(5)}, 5, tmp_path)
+    assert (report.verdict, report.kind) == ("leak", "python")
+    assert [(row.epoch, row.step) for row in report.epochs] == [(epoch, 25 * epoch) for epoch in range(1, 6)]
+    assert [row.growing["bytearray"] for row in report.epochs[1:]] == [20] * 4
+    assert "bytearray +20" in str(report)
+    assert report.picture.read_bytes().startswith(b"\x89PNG")

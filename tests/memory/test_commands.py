@@ -1,0 +1,77 @@
+import json
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+# It grows by the clock, so that a busy machine does not bend the line.
+GROWING = """
+import time
+kept, started = [], time.monotonic()
+while (seconds := time.monotonic() - started) < 4:
+    kept += [b"x" * 100_000 for _ in range(int(seconds * 300) - len(kept))]
+    time.sleep(0.01)
+print("its own output")
+"""
+IDLE = "import sys; print(flush=True); sys.stdin.read()"
+
+
+def test_watch_catches_a_leak_in_a_command_and_keeps_stdout_for_json(tmp_path):
+    command = ["memory", "watch", "--json", "--out", tmp_path, "--", sys.executable, "-c", GROWING]
+    done = subprocess.run([sys.executable, "-m", "tfpipe", *command], capture_output=True, text=True)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["verdict"], report["kind"]) == (1, "leak", None)
+    assert report["mib_per_hour"]["value"] == pytest.approx(30e6 * 3600 / 2**20, rel=0.3)
+    assert "unseen" in [note["topic"] for note in report["notes"]]
+    assert "its own output" in done.stderr
+
+
+def test_watch_leaves_a_process_given_by_id_running(cli):
+    with subprocess.Popen([sys.executable, "-c", IDLE], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
+        idle.stdout.readline()
+        result = cli("memory", "watch", "--pid", idle.pid, "--seconds", 1, "--json")
+        assert idle.poll() is None
+    assert result.exit_code == 0
+    assert result.json["peak_rss_mib"] > 1
+
+
+def test_watch_stops_its_command_when_the_time_is_up(cli):
+    before = psutil.Process().children()
+    result = cli("memory", "watch", "--seconds", 0.2, "--", sys.executable, "-c", "import time; time.sleep(600)")
+    assert result.exit_code == 0
+    assert set(psutil.Process().children()) <= set(before)
+
+
+def test_a_killed_command_is_reported_and_so_is_its_recording_later(cli, tmp_path):
+    code = f"import os; os.kill(os.getpid(), {int(signal.SIGKILL)})"
+    result = cli("memory", "watch", "--out", tmp_path, sys.executable, "-c", code)
+    assert "killed by signal 9" in result.stdout
+    later = cli("memory", "report", tmp_path, "--json")
+    assert (later.exit_code, later.json["verdict"]) == (0, "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "FILE"], "names no function"),
+        (["check", "missing.py:make"], "no such Python file"),
+        (["check", "FILE:make"], "has no function make; it has needs, fails"),
+        (["check", "FILE:needs"], "missing a required argument: 'size'"),
+        (["check", "FILE:fails"], ".py:4: ZeroDivisionError"),
+        (["watch"], "give either"),
+        (["watch", "--pid", "1", "--", "ls"], "give either"),
+        (["watch", "--pid", str(2**30)], "no process"),
+        (["watch", "--", "no-such-program"], "cannot be run"),
+        (["report", "FILE"], "not a memory recording"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_a_message(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    file = tmp_path / "users_pipeline.py"
+    file.write_text("def needs(size): ...\ndef fails():\n    yield 1\n    yield 1 / 0\n")
+    result = cli("memory", *(argument.replace("FILE", str(file)) for argument in arguments))
+    sys.modules.pop(file.stem, None)
+    assert result.exit_code == 2
+    assert message in result.stderr
