@@ -44,7 +44,7 @@ def test_version_1_stays_readable(tmp_path):
     [
         (b"", "not a memory recording"),
         (b"\x89PNG\x00\xff", "not a memory recording"),
-        (b'{"step": 1, "loss": 2}\n', r"jsonl:1: not a line"),
+        (b'{"step": 1, "loss": 2}\n', "not a memory recording"),
         (b'{"run": {"name": "a", "memory_limit": "b", "file_limit": 1, "version": 1}}\n', r"jsonl:1: not a line"),
         (b'{"run": {"version": 2}}\n', "newer"),
     ],

@@ -40,7 +40,7 @@ def _contents(level: list[Any]) -> list[Any]:
     found: dict[int, Any] = {}
     while level := [each for each in level if id(each) not in found and not isinstance(each, type)]:
         found.update(zip(map(id, level), level, strict=True))
-        level = gc.get_referents(*level)
+        level = referents_of(level)
     return list(found.values())
 
 

@@ -11,6 +11,7 @@ from tfpipe.memory.readings import Reading
 
 FORMAT_VERSION = 1
 FILE_NAME = "memory.jsonl"
+_RUN_START = '{"run":'
 
 
 class Run(NamedTuple):
@@ -79,16 +80,19 @@ def append_recording(path: Path, recording: Recording) -> None:
 
 def load_recording(path: PathLike) -> Recording:
     """The last run in the file. A line that a kill cut short is passed over."""
-    recording = None
+    lines: list[tuple[str, str]] = []
     with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
-            entry = _parse(line, f"{path}:{number}")
-            if isinstance(entry, Run):
-                recording = Recording(entry)
-            elif recording and entry:
-                recording.add(entry)
-    if recording is None:
+            if line.startswith(_RUN_START):
+                lines.clear()
+            if lines or line.startswith(_RUN_START):
+                lines.append((line, f"{path}:{number}"))
+    entries = [entry for line, place in lines if (entry := _parse(line, place))]
+    if not entries or not isinstance(entries[0], Run):
         raise InputError(f"{path}: not a memory recording. Give the {FILE_NAME} that a check or a training run wrote.")
+    recording = Recording(entries[0])
+    for entry in entries[1:]:
+        recording.add(entry)
     return recording
 
 
