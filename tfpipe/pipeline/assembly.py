@@ -13,7 +13,7 @@ from tfpipe.records import Records
 from tfpipe.records.decoding import Decoder, MisfitError, length_feature
 from tfpipe.records.features import LENGTH_SUFFIX, VALID, Feature, checked_features, common_features
 from tfpipe.records.framing import Frames
-from tfpipe.records.store import common_layout
+from tfpipe.records.schema import common_layout
 
 
 class Piece(NamedTuple):

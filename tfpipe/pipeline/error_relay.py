@@ -2,12 +2,16 @@
 
 import collections
 import contextlib
+import os
 import re
-import sys
 import uuid
 from collections.abc import Iterator
 
+from tfpipe.records.framing import Fault
+
 _TICKET = re.compile(r"\[tfpipe error (\w+)\]")
+_DAMAGE = re.compile(r"\[tfpipe damage ((?:[0-9a-f]{2})+)\]")
+_DAMAGE_PROBLEM = "a data service worker found it damaged, cut short or missing"
 # Bounded, since an error that was prefetched may never be collected.
 _held: collections.deque[tuple[str, Exception]] = collections.deque(maxlen=16)
 
@@ -33,9 +37,16 @@ def original_errors() -> Iterator[None]:
         raise
 
 
+def damage_note(shard: str) -> str:
+    """For another process to raise. The path is repeated in hexadecimal, which TensorFlow's quoting leaves alone."""
+    return f"{shard}: {_DAMAGE_PROBLEM} [tfpipe damage {os.fsencode(shard).hex()}]"
+
+
 def raise_original(error: Exception) -> None:
     """Returns if the error did not come from a reader."""
-    if "tensorflow" not in sys.modules or not (ticket := _TICKET.search(str(error))):
+    if damage := _DAMAGE.search(str(error)):
+        raise Fault(os.fsdecode(bytes.fromhex(damage[1])), _DAMAGE_PROBLEM).error() from None
+    if not (ticket := _TICKET.search(str(error))):
         return
     for entry in list(_held):
         if entry[0] == ticket[1]:

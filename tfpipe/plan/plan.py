@@ -22,7 +22,7 @@ class Run(NamedTuple):
 
 class Plan:
     def __init__(self, extents: Sequence[Extent], order: Order, weights: Sequence[float] = (1,)) -> None:
-        self.order = order
+        self.order, self.weights = order, weights
         self._mix = Mix(weights, order) if len(extents) > 1 else None
         self.steps_an_epoch = self._rows_an_epoch = self._end = None
         if order.epochs is not None:
@@ -67,8 +67,8 @@ class Plan:
 
     def windows(self, source: int, batch: int) -> Iterator[Window]:
         """Every record that a source gives from this batch on."""
-        position = self._position(source, batch)
-        end = None if self._end is None else self._position(source, self._end)
+        position = self.position(source, batch)
+        end = None if self._end is None else self.position(source, self._end)
         while end is None or position < end:
             yield (window := self.streams[source].window_at(position))
             position += len(window.records)
@@ -89,7 +89,8 @@ class Plan:
         rows_left = max(0, self._rows_an_epoch - batch % self.steps_an_epoch * size)
         return Run(batch, min(longest, rows_left // size), size) if rows_left >= size else Run(batch, 1, rows_left)
 
-    def _position(self, source: int, batch: int) -> int:
+    def position(self, source: int, batch: int) -> int:
+        """How many records a source has given before this batch."""
         size = self.order.batch_size
         if self._mix:
             return self._mix.taken_before(batch * size)[source]

@@ -42,7 +42,7 @@ class Stream:
             raise InputError(f"{self._workers} sticky workers cannot share {self._records} records; use sticky=False.")
         window_bytes = order.window_mib * 2**20 if order.shuffle else _UNSHUFFLED_WINDOW_BYTES
         self._window_records = max(1, min(int(window_bytes / extent.mean_record_bytes), _MAX_WINDOW_RECORDS))
-        self.block_records = max(1, min(self._window_records, self._records // self._workers) // _BLOCKS_A_WINDOW)
+        self._block_records = max(1, min(self._window_records, self._records // self._workers) // _BLOCKS_A_WINDOW)
         self._last_blocks: tuple[int, np.ndarray, np.ndarray] | None = None
         self._last_window: tuple[tuple[int, int], np.ndarray] | None = None
 
@@ -55,7 +55,7 @@ class Stream:
             start, count = self._share(self._worker % self._records, 0)
             limit, place = self._rows_an_epoch - place, place % count
         elif self._order.sticky:
-            start, count = self._share(self._worker, 0)
+            start, count = self.own_share()
             epoch, place = divmod(position, count)
         else:
             epoch = (position * self._workers + self._worker) // self._records
@@ -66,6 +66,10 @@ class Stream:
         first = place - place % size
         records = self._window(epoch, start, count, first, min(size, count - first))
         return Window(epoch, records[place - first :][:limit])
+
+    def own_share(self) -> tuple[int, int]:
+        """(first record, count) of a worker that keeps to the same records."""
+        return self._share(self._worker, 0)
 
     def _share(self, worker: int, epoch: int) -> tuple[int, int]:
         """(start, count) in the epoch's order. Records left over go to the workers in turn, as epochs pass."""
@@ -89,7 +93,7 @@ class Stream:
 
     def _through_blocks(self, epoch: int, total: int, start: int, size: int, owner: int) -> np.ndarray:
         """The records at `size` places from `start`, once the blocks of `total` records are permuted."""
-        block = self.block_records
+        block = self._block_records
         if not (last := self._last_blocks) or last[0] != epoch:
             firsts = (
                 permutation(-(-total // block), self._order.seed, Purpose.BLOCKS, epoch, self._source, owner) * block

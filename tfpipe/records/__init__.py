@@ -2,9 +2,12 @@
 
 from tfpipe.records.features import Feature
 from tfpipe.records.framing import DamageError
+from tfpipe.records.inspection import write_dali_index
 from tfpipe.records.manifest import Manifest, Shard, find_splits, is_data_set
 from tfpipe.records.random_access import Records
+from tfpipe.records.repairing import repair
 from tfpipe.records.staging import Staging
+from tfpipe.records.verification import verify
 from tfpipe.records.writing import write, write_shard
 
 __all__ = [
@@ -16,6 +19,9 @@ __all__ = [
     "Staging",
     "find_splits",
     "is_data_set",
+    "repair",
+    "verify",
     "write",
+    "write_dali_index",
     "write_shard",
 ]

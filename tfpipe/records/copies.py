@@ -52,11 +52,13 @@ class Copies:
             self._places[file.path] = place
         return place
 
-    def discard(self, file: ShardFile) -> None:
-        """So that damage does not outlive a restored original."""
+    def discard(self, file: ShardFile) -> str | None:
+        """Removes a kept copy and returns its path, so that damage does not outlive a sound original."""
         place = self._places.pop(file.path, None)
-        if place and self._folder:
-            Path(place.path).unlink(missing_ok=True)
+        if not place or not self._folder:
+            return None
+        Path(place.path).unlink(missing_ok=True)
+        return place.path
 
     def _start_in_this_process(self) -> None:
         self._process, self._spool_lock = os.getpid(), threading.Lock()

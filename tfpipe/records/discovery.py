@@ -43,14 +43,17 @@ def describe(paths: Paths) -> str:
 def find_shards(paths: Paths, use_manifests: bool = True) -> list[Found]:
     """In the order given; a folder or glob in natural name order."""
     finder = _Finder(use_manifests)
-    return [found for path in _listed(paths) for found in finder.expand(path)]
+    return [found for path in _listed(paths) for found in finder.expand(_absolute(path))]
 
 
-def split_folders(folder: str) -> list[str]:
-    """The data sets directly inside `folder`, unless it is one itself."""
-    if not storage.is_folder(folder) or storage.exists(storage.join(folder, MANIFEST)):
+def split_folders(paths: Paths) -> list[str]:
+    """The data sets directly inside the one folder given, unless it holds records itself."""
+    folder, *others = map(_absolute, _listed(paths))
+    if others or not storage.is_folder(folder) or storage.exists(storage.join(folder, MANIFEST)):
         return []
     children = [storage.join(folder, name) for name in _visible_names(folder)]
+    if any(_SHARD_LIKE.fullmatch(child) and not storage.is_folder(child) for child in children):
+        return []
     return [child for child in children if storage.is_folder(child) and storage.exists(storage.join(child, MANIFEST))]
 
 
@@ -60,7 +63,6 @@ class _Finder:
         self._listings: dict[str, dict[str, Found]] = {}
 
     def expand(self, path: str) -> list[Found]:
-        path = path if storage.is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100
         if posixpath.basename(path) == MANIFEST and storage.exists(path):
             path = posixpath.dirname(path)
         if storage.is_folder(path):
@@ -116,6 +118,10 @@ def _listed(paths: Paths) -> list[str]:
     if not listed or not all(isinstance(path, (str, os.PathLike)) for path in listed):
         raise InputError(f"the path is {paths!r:.80}; give a file, a folder, a glob, or a list of them.")
     return [os.fspath(path) for path in listed]
+
+
+def _absolute(path: str) -> str:
+    return path if storage.is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100
 
 
 def _visible_names(folder: str) -> list[str]:

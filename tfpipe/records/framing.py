@@ -54,6 +54,13 @@ class Frames(NamedTuple):
         """Room for frames of these sizes, end to end."""
         return cls(np.empty(sizes.sum(), np.uint8), np.cumsum(sizes) - sizes, sizes)
 
+    @classmethod
+    def around(cls, payload: bytes) -> "Frames":
+        """One frame whose header and footer are left unwritten, for a payload that has been checked elsewhere."""
+        frames = cls.empty(np.array([len(payload) + FRAME_BYTES]))
+        frames.data[HEADER_BYTES:-FOOTER_BYTES] = np.frombuffer(payload, np.uint8)
+        return frames
+
     def select(self, which: Any) -> "Frames":
         return Frames(self.data, self.starts[which], self.sizes[which])
 

@@ -12,7 +12,7 @@ from tfpipe.errors import InputError
 from tfpipe.files import PathLike, natural_key
 from tfpipe.records import storage
 from tfpipe.records.features import Feature, Layout
-from tfpipe.records.framing import FRAME_BYTES
+from tfpipe.records.framing import FRAME_BYTES, DamageError, Fault
 
 MANIFEST = "manifest.json"
 INCOMPLETE = "INCOMPLETE"
@@ -126,15 +126,20 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
         raise InputError(f"metadata must be a dict that JSON can hold: {error}.") from None
 
 
-class DamagedManifestError(InputError):
+class DamagedManifestError(DamageError):
     """The shards may still be sound."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return str(self.fault.error())
 
 
 def _damaged(path: str, error: Exception) -> DamagedManifestError:
     finding = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
-    return DamagedManifestError(
-        f"{path}: the manifest is damaged ({finding}). Restore it, or save the records with `tfpipe repair`."
-    )
+    return DamagedManifestError(Fault(path, f"the manifest is damaged ({finding})"))
 
 
 def _parse(document: dict[str, Any]) -> Manifest:

@@ -32,10 +32,12 @@ class Records:
         if features == "raw":
             self.decoder = Decoder(RAW_FEATURES, Layout.RAW)
         elif features is None:
-            self.decoder = Decoder(self.store.own_features(), self.store.layout)
+            self.decoder = Decoder(self.store.schema.features(), self.store.schema.layout)
         else:
-            is_examples = self.store.layout == Layout.RAW and features != RAW_FEATURES
-            self.decoder = Decoder(checked_features(features), Layout.EXAMPLE if is_examples else self.store.layout)
+            is_examples = self.store.schema.layout == Layout.RAW and features != RAW_FEATURES
+            self.decoder = Decoder(
+                checked_features(features), Layout.EXAMPLE if is_examples else self.store.schema.layout
+            )
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -44,7 +46,7 @@ class Records:
     @property
     def metadata(self) -> dict[str, Any]:
         """How the data set was made, as its writer noted in the manifest."""
-        return self.store.metadata
+        return self.store.schema.metadata
 
     @property
     def fingerprint(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, atomic_path
+from tfpipe.files import PathLike
 from tfpipe.records import storage
 from tfpipe.records.features import Features, Layout
 from tfpipe.records.manifest import INCOMPLETE, MANIFEST, Manifest, Shard, checked_metadata, find_manifest, shard_name
@@ -104,9 +104,9 @@ class Staging:
 
     def _swap(self, old: set[Path], new: list[Path]) -> None:
         """The marker lists every file of both, so that the next job can clear up if this one is killed."""
-        marker = self._out / INCOMPLETE
-        with atomic_path(marker) as staged:
-            staged.write_text(json.dumps({"files": sorted(map(str, {*old, *new}))}))
+        staged_marker = self._root / INCOMPLETE
+        staged_marker.write_text(json.dumps({"files": sorted(map(str, {*old, *new}))}))
+        marker = staged_marker.replace(self._out / INCOMPLETE)
         for name in old:
             (self._out / name).unlink(missing_ok=True)
         for name in new:

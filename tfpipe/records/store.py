@@ -9,15 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records import framing, storage
 from tfpipe.records.copies import Copies
 from tfpipe.records.discovery import Paths, describe, find_shards
-from tfpipe.records.features import Feature, Layout, common_features
 from tfpipe.records.framing import FINDINGS, Fault, Frames
+from tfpipe.records.schema import Schema
 from tfpipe.records.shard_file import ShardFile, open_listed, open_unlisted
-from tfpipe.records.survey import Survey
 
 _PARALLEL_READS = 8
 _BYTES_A_READER = 4 << 20
@@ -27,11 +25,10 @@ _SURVEY_BYTES = 256 << 20
 class Store:
     def __init__(self, paths: Paths) -> None:
         self.name, found = describe(paths), find_shards(paths)
-        self._survey, self._copies = Survey(), Copies()
-        self._manifests = {item.folder: item.manifest for item in found if item.manifest}
+        self.schema, self._copies = Schema(found), Copies()
         is_remote = any(storage.is_remote(item.path) for item in found)
         listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, is_remote)
-        unlisted = {at: open_unlisted(item, self._survey) for at, item in enumerate(found) if not item.shard}
+        unlisted = {at: open_unlisted(item, self.schema.survey) for at, item in enumerate(found) if not item.shard}
         self.files: list[ShardFile] = [file or unlisted[at][0] for at, file in enumerate(listed)]
         # The number of each file's first record, then the total.
         self.firsts = [0, *itertools.accumulate(file.records for file in self.files)]
@@ -43,24 +40,6 @@ class Store:
         for at, (_, offsets, _) in unlisted.items():
             self._set_offsets(at, offsets)
         self._survey_a_sample([at for at, (_, _, is_surveyed) in unlisted.items() if not is_surveyed])
-        self._has_unlisted = any(file.records for file, _, _ in unlisted.values()) or not self._manifests
-
-    @property
-    def metadata(self) -> dict:
-        """That of the one data set that the files are from, if there is one."""
-        manifests = list(self._manifests.values())
-        return manifests[0].metadata if len(manifests) == 1 else {}
-
-    @property
-    def layout(self) -> Layout:
-        layouts = [manifest.layout for manifest in self._manifests.values()]
-        return common_layout([*layouts, self._survey.layout] if self._has_unlisted else layouts)
-
-    def own_features(self) -> dict[str, Feature]:
-        sources = {folder: manifest.features for folder, manifest in self._manifests.items()}
-        if self._has_unlisted:
-            sources["the files that no manifest lists"] = self._survey.features(self.name)
-        return common_features(sources)
 
     def cached_in(self, folder: PathLike) -> Self:
         store = copy.copy(self)
@@ -71,6 +50,13 @@ class Store:
         if not self._has_offsets[file]:
             self._set_offsets(file, self.files[file].load_offsets())
         return self._offsets[self.firsts[file] + file : self.firsts[file + 1] + file + 1]
+
+    def places(self, numbers: np.ndarray, files: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(offsets, sizes) of these records, each in its file."""
+        for file in np.unique(files[~self._has_offsets[files]]):
+            self.offsets(file)
+        starts = self._offsets[numbers + files].astype(np.int64)
+        return starts, self._offsets[numbers + files + 1] - starts
 
     def fault(self, number: int, problem: str) -> Fault:
         file = bisect.bisect_right(self.firsts, number) - 1
@@ -98,10 +84,8 @@ class Store:
         order = np.argsort(numbers)
         ascending = numbers[order]
         files = np.searchsorted(self.firsts, ascending, "right") - 1
-        for file in np.unique(files[~self._has_offsets[files]]):
-            self.offsets(file)
-        starts = self._offsets[ascending + files].astype(np.int64)
-        frames = Frames.empty(self._offsets[ascending + files + 1] - starts)
+        starts, sizes = self.places(ascending, files)
+        frames = Frames.empty(sizes)
         readers = int(np.clip(len(frames.data) // _BYTES_A_READER, 1, min(_PARALLEL_READS, len(numbers))))
         parts = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, len(numbers), readers + 1).astype(int))]
 
@@ -131,8 +115,9 @@ class Store:
         else:
             row, finding = framing.first_unsound(*frames)
         if finding != framing.SOUND:
-            self._copies.discard(self.files[files[row]])
-            raise self.fault(int(numbers[row]), FINDINGS[finding]).error()
+            cached = self._copies.discard(self.files[files[row]])
+            where = f" in the cached copy {cached}, which is now removed" if cached else ""
+            raise self.fault(int(numbers[row]), FINDINGS[finding] + where).error()
 
     def _set_offsets(self, file: int, offsets: np.ndarray) -> None:
         self._offsets[self.firsts[file] + file :][: len(offsets)] = offsets
@@ -143,10 +128,4 @@ class Store:
         stride = 1 + sum(self.files[file].raw_size for file in files) // _SURVEY_BYTES
         for file in files:
             if len(numbers := np.arange(self.firsts[file], self.firsts[file + 1], stride)):
-                self._survey.add(self.read(numbers))
-
-
-def common_layout(layouts: list[Layout]) -> Layout:
-    if Layout.RAW in layouts and len(set(layouts)) > 1:
-        raise InputError("some of these files hold Examples and some do not; read them apart, or with features='raw'.")
-    return Layout.SEQUENCE_EXAMPLE if Layout.SEQUENCE_EXAMPLE in layouts else layouts[0]
+                self.schema.survey.add(self.read(numbers))

@@ -26,23 +26,26 @@ class Survey:
     def __init__(self) -> None:
         self._tallies: dict[str, _Tally] = {}
         self._hashes, self._columns = wire.sorted_hashes([])
-        self._new_names = np.empty((MAX_FEATURES + 1, 2), np.int64)
         self._records = 0
         self._all_examples = True
 
     def add(self, frames: Frames) -> None:
-        done = 0
+        done, new_names = 0, np.empty((MAX_FEATURES + 1, 2), np.int64)
         while done < len(frames.sizes) and self._all_examples and len(self._tallies) <= MAX_FEATURES:
             part = frames.select(slice(done, done + max(1, _TABLE_CELLS // max(1, len(self._hashes)))))
             table = np.zeros((len(part.sizes), len(self._hashes), wire.FIELDS), np.int64)
-            row, found = wire.locate(*part, self._hashes, table, self._new_names)
+            row, found = wire.locate(*part, self._hashes, table, new_names)
             rows = len(table) if row < 0 else row
             self._count(table[:rows])
             done += rows
             if found == wire.MALFORMED:
                 self._all_examples = False
             elif found:
-                self._learn_names(part.data, self._new_names[:found])
+                self._learn_names(part.data, new_names[:found])
+
+    @property
+    def has_records(self) -> bool:
+        return self._records > 0 or not self._all_examples
 
     @property
     def layout(self) -> Layout:

@@ -1,0 +1,106 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tfpipe.errors import InputError
+from tfpipe.frameworks import tf
+from tfpipe.pipeline import feed, original_errors, read
+from tfpipe.records import DamageError, write
+
+
+@pytest.mark.parametrize("last_batch", ["partial", "drop", "pad", "wrap"])
+def test_read_gives_the_feeds_batches_and_knows_how_many(numbered, varied, comparable, last_batch):
+    options = {"shuffle": True, "seed": 3, "epochs": 2, "shard": (1, 2), "start_batch": 1, "last_batch": last_batch}
+    for path in (numbered(47, 3), varied):
+        dataset, expected = read(path, 2, **options), comparable(feed(path, 2, **options))
+        assert comparable(dataset) == expected
+        assert dataset.cardinality() == len(expected)
+        assert dataset.element_spec["id"].shape.as_list() == [None if last_batch == "partial" else 2]
+
+
+def test_an_endless_data_set_fills_batches_across_epochs_and_starts_anew_each_time(numbered):
+    dataset = read(numbered(3), 14, epochs=None, tf_map=lambda batch: batch["id"] * 2)
+    assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    for _ in range(2):
+        assert np.concatenate(list(dataset.take(3))).tolist() == [0, 2, 4] * 14
+
+
+def test_damage_reaches_a_plain_loop_as_our_error_naming_the_shard(tmp_path):
+    write({"id": np.arange(100)}, tmp_path / "data", shards=2)
+    shard = tmp_path / "data" / "part-00001-of-00002.tfrecords"
+    shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+    dataset = read(tmp_path / "data", 8)
+    for batches in (dataset, dataset.map(lambda batch: batch["id"]).prefetch(1), dataset.as_numpy_iterator()):
+        with pytest.raises(DamageError, match=f"{shard.name}: record 49 at offset"):
+            list(batches)
+
+
+def test_a_transforms_error_keeps_its_type_also_inside_tf_function(numbered, noise):
+    class Refusing(type(noise)):
+        def __call__(self, records, keys):
+            raise InputError("img_7.jpg is not a picture")
+
+    dataset = read(numbered(3), 2, transform=Refusing())
+    with pytest.raises(InputError, match=r"^img_7\.jpg is not a picture$"):
+        list(dataset)
+    step = tf.function(lambda iterator: iterator.get_next())
+    with pytest.raises(InputError, match=r"^img_7\.jpg is not a picture$"), original_errors():
+        step(iter(dataset))
+
+
+_BUSY_READER = """if True:
+    import sys, cv2, numpy as np, tfpipe
+    from tfpipe.frameworks import tf
+    from tfpipe.pipeline import feed
+    from tfpipe.records import Feature
+
+    class Warp:
+        outputs = {"image": Feature("uint8", (512, 512, 3))}
+        def __call__(self, records, keys):
+            photo = np.zeros((720, 1280, 3), np.uint8)
+            return {"image": np.stack([cv2.warpAffine(photo, np.eye(2, 3), (512, 512)) for _ in records])}
+
+    dataset = tfpipe.read(sys.argv[1], 4, epochs=None, transform=Warp())
+    iterators = [
+        iter(feed(sys.argv[1], 4, epochs=None, transform=Warp())),
+        iter(tf.data.Dataset.zip(dataset, tf.data.Dataset.counter()).prefetch(10_000)),
+        iter(dataset.prefetch(10_000)),
+    ]
+    for iterator in iterators:
+        next(iterator)
+    print("reading", flush=True)
+    if sys.argv[2] == "error":
+        raise KeyError("the caller's own")
+    while sys.argv[2] == "interrupt":
+        next(iterators[-1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "last_words"),
+    [
+        ("normal", 0, ""),
+        ("error", 1, 'KeyError: "the caller\'s own"'),
+        ("interrupt", -signal.SIGINT, "KeyboardInterrupt"),
+    ],
+)
+def test_the_process_exits_cleanly_while_opencv_is_prefetching(numbered, ending, status, last_words):
+    command = [sys.executable, "-c", _BUSY_READER, numbered(47), ending]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert process.stdout.readline() == "reading\n"
+            if ending == "interrupt":
+                process.send_signal(signal.SIGINT)
+            _, errors = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert (process.returncode, errors.strip().rpartition("\n")[2]) == (status, last_words)

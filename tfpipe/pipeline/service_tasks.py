@@ -1,0 +1,139 @@
+"""One data set as numbered tasks that tf.data service workers read in TensorFlow ops alone.
+
+The dispatcher hands each task to one worker. A task is a window of blocks, drawn by (seed, epoch), that holds a
+whole number of batches, so only an epoch's last task has a last batch. Importing this file loads TensorFlow.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.frameworks import tf
+from tfpipe.pipeline.error_relay import damage_note
+from tfpipe.pipeline.tensorflow_internals import records_from
+from tfpipe.plan import Plan
+from tfpipe.records import Records
+
+_BLOCK_BYTES = 256 << 10
+_COMPRESSED_BLOCK_BYTES = 32 << 20  # Reaching a block means inflating all that comes before it in its file.
+_MAX_BLOCKS = 1 << 18  # Their table travels in the graph.
+_MIN_TASKS = 16  # So that a small data set still spreads over the workers.
+_BLOCKS_READ_AT_ONCE = 8
+_ENDLESS = 2**62
+
+
+class Tasks:
+    """Elements are (payload, source, epoch, record). Each trainer keeps to its own share of the records."""
+
+    def __init__(self, records: Records, plan: Plan, source: int) -> None:
+        order = self._order = plan.order
+        self._plan, self._source = plan, source
+        if len(records) < order.shard[1]:
+            raise InputError(f"{order.shard[1]} trainers cannot share {len(records)} records through the data service.")
+        first, self._count = plan.streams[source].own_share()
+        is_compressed = any(file.compression for file in records.store.files)
+        block_bytes = _COMPRESSED_BLOCK_BYTES if is_compressed else _BLOCK_BYTES
+        window = min(order.window_mib * 2**20 / records.mean_record_bytes, self._count / _MIN_TASKS)
+        wanted = min(
+            block_bytes / records.mean_record_bytes, window if is_compressed else window / _BLOCKS_READ_AT_ONCE
+        )
+        block = _fitting_block(max(1, int(wanted), self._count // _MAX_BLOCKS), order.batch_size)
+        unit = max(block, order.batch_size)
+        self._rows = max(1, int(window // unit)) * unit
+        self._blocks, self._whole_blocks = self._rows // block, self._count // block
+        self._tasks = -(-self._count // self._rows)
+        self._spans, self._block_spans = _spans(records, first, self._count, block)
+        files = records.store.files
+        self._paths = [file.path for file in files]
+        self._compressions = [(file.compression or "").upper() for file in files]
+        self._notes = [damage_note(file.path) for file in files]
+
+    def endless(self) -> Any:
+        """Single records, epoch after epoch."""
+        epoch, place = divmod(self._plan.position(self._source, self._order.start_batch), self._count)
+        first, skipped = epoch * self._tasks + place // self._rows, place % self._rows
+        return tf.data.Dataset.range(first, _ENDLESS).flat_map(
+            lambda task: self._records(task).skip(_only_if(task == first, skipped))
+        )
+
+    def in_epochs(self, epochs: int, steps: int) -> Any:
+        """Batches of real records: `steps` an epoch, the last perhaps short or, under `pad`, empty."""
+        size, task_steps = self._order.batch_size, self._rows // self._order.batch_size
+        epoch, step = divmod(self._order.start_batch, steps)
+        within = min(step // task_steps, self._tasks - 1)
+        first, skipped = epoch * self._tasks + within, step - within * task_steps
+
+        def batches(task: Any) -> Any:
+            records = self._records(task)
+            batched = (records.repeat() if self._order.last_batch == "wrap" else records).batch(size)
+            nothing = tuple(tf.zeros([0], spec.dtype) for spec in batched.element_spec)
+            is_last = task % self._tasks == self._tasks - 1
+            count = task_steps + _only_if(is_last, steps - self._tasks * task_steps)
+            filled = batched.concatenate(tf.data.Dataset.from_tensors(nothing))
+            return filled.take(count).skip(_only_if(task == first, skipped))
+
+        return tf.data.Dataset.range(first, epochs * self._tasks).flat_map(batches)
+
+    def _records(self, task: Any) -> Any:
+        order, epoch, first = self._order, task // self._tasks, task % self._tasks * self._blocks
+        blocks = tf.range(first, tf.minimum(first + self._blocks, len(self._block_spans) - 1))
+        seeds = tf.stack([order.seed % 2**63, epoch * 2**16 + self._source])
+        if order.shuffle and self._whole_blocks > 1:
+            # A short final block stays last, so that every other task is whole batches.
+            last = self._whole_blocks - 1
+            shuffled = tf.random.experimental.index_shuffle(
+                tf.minimum(blocks, last), _three(seeds), tf.constant(last, tf.int64)
+            )
+            blocks = tf.where(blocks > last, blocks, shuffled)
+        numbers = tf.ragged.range(tf.gather(self._block_spans, blocks), tf.gather(self._block_spans, blocks + 1)).values
+        spans = tf.data.Dataset.from_tensor_slices(tf.gather(self._spans, numbers))
+        window = spans.interleave(self._read_span, _BLOCKS_READ_AT_ONCE, num_parallel_calls=_BLOCKS_READ_AT_ONCE)
+        records = window.unbatch()
+        if order.shuffle:
+            records = records.shuffle(self._rows, _window_seed(seeds, task), reshuffle_each_iteration=False)
+        return records.map(lambda payload, record: (payload, tf.constant(self._source, tf.int64), epoch, record))
+
+    def _read_span(self, span: Any) -> Any:
+        """One element: (payloads, their record numbers)."""
+        file, offset, record, count = tf.unstack(span)
+        found = records_from(tf.gather(self._paths, file), tf.gather(self._compressions, file), offset, _BLOCK_BYTES)
+
+        def checked(payloads: Any) -> tuple[Any, Any]:
+            is_whole = tf.size(payloads, tf.int64) == count
+            with tf.control_dependencies([tf.debugging.Assert(is_whole, [tf.gather(self._notes, file)])]):
+                return tf.identity(payloads), tf.range(record, record + count)
+
+        # TensorFlow's own error names no file, and a file cut between records raises none, so the count decides.
+        nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
+        return found.ignore_errors().take(count).batch(count).concatenate(nothing).take(1).map(checked)
+
+
+def _three(seeds: Any) -> Any:
+    """The three unsigned words that `index_shuffle` takes."""
+    return tf.random.stateless_uniform([3], seeds, None, None, tf.uint32)
+
+
+def _window_seed(seeds: Any, task: Any) -> Any:
+    return tf.random.stateless_uniform([], tf.random.fold_in(seeds, task), 1, 2**62, tf.int64)
+
+
+def _only_if(condition: Any, number: int) -> Any:
+    return tf.cast(condition, tf.int64) * number
+
+
+def _fitting_block(wanted: int, batch_size: int) -> int:
+    """A multiple or a divisor of the batch size."""
+    if wanted >= batch_size:
+        return wanted - wanted % batch_size
+    return next(size for size in range(wanted, 0, -1) if batch_size % size == 0)
+
+
+def _spans(records: Records, first: int, count: int, block: int) -> tuple[np.ndarray, np.ndarray]:
+    """[n, (file, offset, first record, records)] for the parts of blocks in each file, and where each block's begin."""
+    store, base = records.store, records.numbers.start
+    block_starts = np.append(np.arange(first, first + count, block), first + count) + base
+    cuts = np.union1d(block_starts, np.clip(store.firsts, block_starts[0], block_starts[-1]))
+    files = np.searchsorted(store.firsts, cuts[:-1], "right") - 1
+    spans = np.stack([files, store.places(cuts[:-1], files)[0], cuts[:-1] - base, np.diff(cuts)], axis=1)
+    return spans, np.searchsorted(cuts, block_starts)
