@@ -46,11 +46,11 @@ def check(
 def watch(
     words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The command to run.")] = None,
     pid: Annotated[int | None, typer.Option(help="Follow this running process instead.")] = None,
-    seconds: Annotated[float | None, typer.Option(help="End after this long, and stop COMMAND.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="Watch for this long, then stop COMMAND.")] = None,
     out: _Out = None,
     as_json: output.JsonFlag = False,
 ) -> None:
-    """Record a command or a process, with its children, until it ends or Ctrl-C is pressed."""
+    """Record a command to its end, or a running process until it is clear whether it leaks. Children count."""
     from tfpipe import memory
 
     target = words or pid

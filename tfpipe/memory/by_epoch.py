@@ -25,7 +25,6 @@ def check_epochs(factories: Mapping[str, Factory], epochs: int, out: PathLike) -
         raise InputError(f"found {epochs} epochs of {len(factories)} readers; give at least one of each.")
     path = Path(out) / FILE_NAME
     recorder = Recorder(" + ".join(factories), path)
-    recorder.read(0, 0)
     readers = [Steps(make_iterable, name) for name, make_iterable in factories.items()]
     for epoch in range(epochs):
         for reader in readers:

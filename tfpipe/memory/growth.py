@@ -21,6 +21,7 @@ _LEAST_SHARE_OF_HELD = 0.01
 _TENSORFLOW_BYTES_AN_EPOCH = 8 * KIB
 # Python counts its small blocks but does not weigh them; this is the smallest that holds an object.
 _BYTES_A_BLOCK = 32
+_WORRYING_BYTES = 16 * MIB
 # Uneven growth up to this much is noise.
 _NOISE_BYTES, _NOISE_SHARE = 8 * MIB, 0.03
 # A run may end early as steady once it has ruled out this much.
@@ -37,6 +38,11 @@ class Growth:
     @property
     def leaking(self) -> list[str]:
         return [name for name, trend in self.trends.items() if trend.is_linear and self.has_grown(name)]
+
+    @property
+    def is_worrying(self) -> bool:
+        """A leak that is worth interrupting someone for."""
+        return any(name in COUNTS or self.trends[name].growth > _WORRYING_BYTES for name in self.leaking)
 
     @property
     def is_flat(self) -> bool:

@@ -59,7 +59,8 @@ def describe_blind_spots(readings: list[Reading], verdict: Verdict) -> Iterator[
 
 
 def _rise(readings: list[Reading], name: str) -> int:
-    return (getattr(readings[-1], name) or 0) - (getattr(readings[0], name) or 0)
+    """From the second reading, by which the libraries are loaded."""
+    return (getattr(readings[-1], name) or 0) - (getattr(readings[1], name) or 0)
 
 
 def _early_growth(readings: list[Reading], growth: Growth) -> Iterator[Note]:

@@ -1,6 +1,7 @@
 """`watch`: records a command or a running process from outside, whatever it is written in."""
 
 import contextlib
+import logging
 import math
 import shlex
 import subprocess
@@ -13,44 +14,45 @@ import psutil
 
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
-from tfpipe.memory.judge import judge
-from tfpipe.memory.processes import stop_tree
+from tfpipe.memory.judge import decide, judge
+from tfpipe.memory.processes import GRACE_SECONDS, stop_tree
 from tfpipe.memory.readings import read_from_outside
 from tfpipe.memory.recorder import Recorder
 from tfpipe.memory.recording import FILE_NAME
 from tfpipe.memory.report import Note, Report
 from tfpipe.memory.report_files import write_report
 
+_logger = logging.getLogger(__name__)
+
+# For a verdict on a process that is still running.
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 25, 600
 _SHORTEST_GAP_SECONDS = 0.05
 _SHARE_OF_TIME = 0.02
 _STDERR = 2
 
 
 def watch(
-    target: Sequence[str] | int, *, seconds: float = math.inf, out: PathLike | None = None, keep_stdout: bool = True
+    target: Sequence[str] | int, *, seconds: float | None = None, out: PathLike | None = None, keep_stdout: bool = True
 ) -> Report:
-    """Runs a command, or follows a process id, until it ends, `seconds` pass or Ctrl-C is pressed.
+    """Runs a command to its end, or follows a process id until it can tell. Ctrl-C ends either early.
 
-    A command that is still running then is stopped; a process given by its id is left alone. Without `keep_stdout`
-    the command's output goes to stderr.
+    With `seconds` it watches for that long, then stops the command; a process given by its id is always left alone.
+    Without `keep_stdout` the command's output goes to stderr.
     """
-    if not seconds > 0:
+    if seconds is not None and not seconds > 0:
         raise InputError(f"seconds is {seconds}; it must be more than 0.")
     path = None if out is None else Path(out) / FILE_NAME
-    if path:
-        # Before the command starts, or a folder that cannot be made would cut it short.
-        path.parent.mkdir(parents=True, exist_ok=True)
     exit_code = None
     if isinstance(target, int):
         process = _find(target)
-        recorder = _record(f"{process.name()} (process {target})", process, seconds, path)
+        recorder = Recorder(f"{process.name()} (process {target})", path, process)
+        with contextlib.suppress(KeyboardInterrupt):
+            _record(recorder, process, seconds or _LONGEST_SECONDS, until_clear=seconds is None)
     else:
-        command = _start(target, keep_stdout)
-        try:
-            recorder = _record(shlex.join(target), psutil.Process(command.pid), seconds, path)
-            exit_code = command.poll()
-        finally:
-            stop_tree(command)
+        if isinstance(target, str) or not target:
+            raise InputError(f"found {target!r}; give the command as a list of words, such as ['python', 'train.py'].")
+        recorder = Recorder(shlex.join(target), path)
+        exit_code = _run(target, recorder, seconds or math.inf, keep_stdout)
     report = write_report(path) if path else judge(recorder.recording)
     if exit_code:
         how = f"was killed by signal {-exit_code}" if exit_code < 0 else f"failed with exit code {exit_code}"
@@ -69,29 +71,46 @@ def _find(pid: int) -> psutil.Process:
     return process
 
 
-def _start(command: Sequence[str], keep_stdout: bool) -> subprocess.Popen[bytes]:
-    if isinstance(command, str) or not command:
-        raise InputError(f"found {command!r}; give the command as a list of words, such as ['python', 'train.py'].")
+def _run(words: Sequence[str], recorder: Recorder, seconds: float, keep_stdout: bool) -> int | None:
+    """The command's exit code, if it ended by itself."""
     try:
-        return subprocess.Popen(command, stdout=None if keep_stdout else _STDERR)
+        command = subprocess.Popen(words, stdout=None if keep_stdout else _STDERR)
     except OSError as error:
-        raise InputError(f"{command[0]}: cannot be run ({error.strerror}); check its name and its path.") from None
+        raise InputError(f"{words[0]}: cannot be run ({error.strerror}); check its name and its path.") from None
+    try:
+        _record(recorder, psutil.Process(command.pid), seconds, until_clear=False)
+        return command.poll()
+    except KeyboardInterrupt:
+        # The terminal has interrupted the command too, and a second signal could cut its last checkpoint short.
+        with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            command.wait(GRACE_SECONDS)
+        return None
+    except OSError as error:
+        _logger.warning("Memory is no longer watched: %s", error)
+        return command.wait()
+    finally:
+        stop_tree(command)
 
 
-def _record(name: str, process: psutil.Process, seconds: float, path: Path | None) -> Recorder:
-    recorder = Recorder(name, path, process)
-    with contextlib.suppress(KeyboardInterrupt, psutil.NoSuchProcess):
+def _record(recorder: Recorder, process: psutil.Process, seconds: float, until_clear: bool) -> None:
+    has_warned = False
+    with contextlib.suppress(psutil.NoSuchProcess):
         while recorder.seconds < seconds:
             started = time.thread_time()
             reading = read_from_outside(process, recorder.seconds)
             if _has_ended(process):
-                break
+                return
             recorder.add(reading)
+            if recorder.seconds >= _SHORTEST_SECONDS and not has_warned:
+                verdict, growth = decide(recorder.recording.readings)
+                if until_clear and verdict != "inconclusive":
+                    return
+                if has_warned := growth is not None and growth.is_worrying:
+                    _logger.warning("So far, %s", judge(recorder.recording))
             gap = max(recorder.gap_seconds, _SHORTEST_GAP_SECONDS, (time.thread_time() - started) / _SHARE_OF_TIME)
             due = min(recorder.seconds + gap, seconds)
             while recorder.seconds < due and not _has_ended(process):
                 time.sleep(_SHORTEST_GAP_SECONDS)
-    return recorder
 
 
 def _has_ended(process: psutil.Process) -> bool:

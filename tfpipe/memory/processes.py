@@ -6,7 +6,7 @@ from typing import Any
 
 import psutil
 
-_GRACE_SECONDS = 10
+GRACE_SECONDS = 30
 
 
 def stop_tree(started: subprocess.Popen[Any]) -> None:
@@ -20,7 +20,7 @@ def stop_tree(started: subprocess.Popen[Any]) -> None:
             with contextlib.suppress(psutil.Error):
                 member.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            started.wait(_GRACE_SECONDS)
+            started.wait(GRACE_SECONDS)
         for member in tree:
             with contextlib.suppress(psutil.Error):
                 member.kill()

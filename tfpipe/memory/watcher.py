@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from tfpipe.files import PathLike
-from tfpipe.memory.growth import MIB, SIZES, Growth, measure_growth
+from tfpipe.memory.growth import MIB, measure_growth
 from tfpipe.memory.judge import judge
 from tfpipe.memory.recorder import Recorder
 from tfpipe.memory.report import Report
@@ -20,8 +20,6 @@ _SHARE_OF_TIME = 0.01
 _PAGED_IN_BYTES_A_SECOND = 1024 * MIB
 # A short run needs its first readings more than it needs the tenth of a second that they cost.
 _FREE_SECONDS = 0.1
-# Less than this, in the later half of a run, is not worth a census or a warning.
-_WORRYING_BYTES = 16 * MIB
 # The warning waits until the leak has lasted this much longer than it had when it was first suspected.
 _CONFIRMATION = 1.25
 
@@ -76,10 +74,10 @@ class Watcher:
             # A framework may count in its own integers, which JSON does not take.
             self._step, self._epoch = int(self._step), None if self._epoch is None else int(self._epoch)
             reading = recorder.read(self._step, self._epoch)
-            growth = None if self._has_warned else self._worrying_growth(recorder)
+            is_worried = not self._has_warned and self._is_worried(recorder)
             cost = time.thread_time() - started
             cost += max(reading.rss - (reading.trimmed or reading.rss), 0) / _PAGED_IN_BYTES_A_SECOND
-            if growth:
+            if is_worried:
                 self._follow_up(recorder)
             else:
                 self._suspected_after = None
@@ -87,13 +85,11 @@ class Watcher:
             pause = cost / _SHARE_OF_TIME if self._free_seconds < 0 else 0
             self._due = time.monotonic() + max(recorder.gap_seconds, pause)
 
-    def _worrying_growth(self, recorder: Recorder) -> Growth | None:
+    def _is_worried(self, recorder: Recorder) -> bool:
         readings = recorder.recording.readings
         first = readings[0].step or 0
         growth = measure_growth([each for each in readings if (each.step or 0) - first >= self._warm_up_steps])
-        if growth and any(name not in SIZES or growth.trends[name].growth > _WORRYING_BYTES for name in growth.leaking):
-            return growth
-        return None
+        return growth is not None and growth.is_worrying
 
     def _follow_up(self, recorder: Recorder) -> None:
         """The kind of a leak lies in the difference between two censuses."""
