@@ -54,7 +54,8 @@ def test_forked_and_spawned_workers_read_without_tensorflow(tmp_path):
 
         records = Records(sys.argv[1])
         records[0]
-        child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(int(records[1]["id"] + records[15]["id"])))
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=lambda: sys.exit(int(records[1]["id"] + records[15]["id"])))
         child.start()
         child.join()
         assert child.exitcode == 16

@@ -33,6 +33,7 @@ def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -
     specs = tensor_specs(batches.assembler.outputs, rows)
 
     def mapped(dataset: Any, make: Callable[..., Tensors]) -> Any:
+        @tf.autograph.experimental.do_not_convert
         def shaped(*parts: Any) -> Tensors:
             return {name: tf.ensure_shape(part, specs[name].shape) for name, part in make(batches, *parts).items()}
 

@@ -21,6 +21,7 @@ _MAX_BLOCKS = 1 << 18  # Their table travels in the graph.
 _MIN_TASKS = 16  # So that a small data set still spreads over the workers.
 _BLOCKS_READ_AT_ONCE = 8
 _ENDLESS = 2**62
+_as_written = tf.autograph.experimental.do_not_convert  # Converting would only cost seconds at the start.
 
 
 class Tasks:
@@ -35,9 +36,7 @@ class Tasks:
         is_compressed = any(file.compression for file in records.store.files)
         block_bytes = _COMPRESSED_BLOCK_BYTES if is_compressed else _BLOCK_BYTES
         window = min(order.window_mib * 2**20 / records.mean_record_bytes, self._count / _MIN_TASKS)
-        wanted = min(
-            block_bytes / records.mean_record_bytes, window if is_compressed else window / _BLOCKS_READ_AT_ONCE
-        )
+        wanted = min(block_bytes / records.mean_record_bytes, window / _BLOCKS_READ_AT_ONCE)
         block = _fitting_block(max(1, int(wanted), self._count // _MAX_BLOCKS), order.batch_size)
         unit = max(block, order.batch_size)
         self._rows = max(1, int(window // unit)) * unit
@@ -64,6 +63,7 @@ class Tasks:
         within = min(step // task_steps, self._tasks - 1)
         first, skipped = epoch * self._tasks + within, step - within * task_steps
 
+        @_as_written
         def batches(task: Any) -> Any:
             records = self._records(task)
             batched = (records.repeat() if self._order.last_batch == "wrap" else records).batch(size)
@@ -75,6 +75,7 @@ class Tasks:
 
         return tf.data.Dataset.range(first, epochs * self._tasks).flat_map(batches)
 
+    @_as_written
     def _records(self, task: Any) -> Any:
         order, epoch, first = self._order, task // self._tasks, task % self._tasks * self._blocks
         blocks = tf.range(first, tf.minimum(first + self._blocks, len(self._block_spans) - 1))
@@ -83,7 +84,7 @@ class Tasks:
             # A short final block stays last, so that every other task is whole batches.
             last = self._whole_blocks - 1
             shuffled = tf.random.experimental.index_shuffle(
-                tf.minimum(blocks, last), _three(seeds), tf.constant(last, tf.int64)
+                tf.minimum(blocks, last), _mixed(seeds), tf.constant(last, tf.int64)
             )
             blocks = tf.where(blocks > last, blocks, shuffled)
         numbers = tf.ragged.range(tf.gather(self._block_spans, blocks), tf.gather(self._block_spans, blocks + 1)).values
@@ -106,12 +107,12 @@ class Tasks:
 
         # TensorFlow's own error names no file, and a file cut between records raises none, so the count decides.
         nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-        return found.ignore_errors().take(count).batch(count).concatenate(nothing).take(1).map(checked)
+        return found.ignore_errors().batch(count).concatenate(nothing).take(1).map(checked)
 
 
-def _three(seeds: Any) -> Any:
-    """The three unsigned words that `index_shuffle` takes."""
-    return tf.random.stateless_uniform([3], seeds, None, None, tf.uint32)
+def _mixed(seeds: Any) -> Any:
+    """`index_shuffle` uses only the low bits of its seeds."""
+    return tf.random.stateless_uniform([2], seeds, 0, 2**31, tf.int64)
 
 
 def _window_seed(seeds: Any, task: Any) -> Any:
