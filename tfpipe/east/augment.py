@@ -1,4 +1,4 @@
-"""Random crops: one affine warp from the photo to the crop, then one colour transform."""
+"""Random crops: where in the photo, how scaled and turned, and in what colours."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from tfpipe.east.cutting import cut_boxes
 from tfpipe.east.maps import MIN_TEXT_PX
 from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import SIZE_MULTIPLE, Flags, Image, Quads
-from tfpipe.east.viewing import PADDING_COLOUR
+from tfpipe.east.warping import warp
 from tfpipe.errors import InputError
 
 Region = tuple[slice, slice]
@@ -92,9 +92,7 @@ def random_crop(
     """A `size` x `size` crop and its boxes. The pixels go into `out` where it is given."""
     matrix = _random_view(photo, size, rng, augmentation, sizing)
     image = np.empty((size, size, 3), np.uint8) if out is None else out
-    _warp(photo, matrix, image)
-    if augmentation.colour:
-        cv2.transform(image, _random_colours(rng, augmentation.colour), dst=image)
+    warp(*_needed_pixels(photo, matrix, size), _random_colours(rng, augmentation.colour), image)
     return Crop(image, *cut_boxes(photo.quads, photo.ignore, matrix, size, augmentation.min_text_px))
 
 
@@ -141,8 +139,8 @@ def _keep_inside(centre: float, reach: float, extent: int) -> float:
     return min(max(centre, low), high)
 
 
-def _warp(photo: Photo, matrix: NDArray[np.float64], out: Image) -> None:
-    size = len(out)
+def _needed_pixels(photo: Photo, matrix: NDArray[np.float64], size: int) -> tuple[Image, NDArray[np.float64]]:
+    """The part of the photo that a crop shows, and the matrix from the crop's pixels to it."""
     (a, b, x), (c, d, y) = cv2.invertAffineTransform(matrix).tolist()
     left, right = _span(x, a * size, b * size, photo.width)
     top, bottom = _span(y, c * size, d * size, photo.height)
@@ -151,11 +149,9 @@ def _warp(photo: Photo, matrix: NDArray[np.float64], out: Image) -> None:
     reduction = min(round(math.sqrt(abs(a * d - b * c)) - 0.25), *pixels.shape[:2])
     if reduction > 1:
         pixels = cv2.resize(pixels, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA)
-    # Quads count from a pixel's corner, OpenCV from its centre.
+    # Quads count from a pixel's corner, the warp from its centre.
     x, y = x + (a + b) / 2 - left, y + (c + d) / 2 - top
-    to_pixels = np.array([(a, b, x), (c, d, y)]) / max(reduction, 1) - (0, 0, 0.5)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    cv2.warpAffine(pixels, to_pixels, (size, size), out, flags, cv2.BORDER_CONSTANT, PADDING_COLOUR)
+    return pixels, np.array([(a, b, x), (c, d, y)]) / max(reduction, 1) - (0, 0, 0.5)
 
 
 def _span(origin: float, first_edge: float, second_edge: float, extent: int) -> tuple[int, int]:

@@ -28,7 +28,7 @@ class Decoding:
     cell_threshold: float = 0.5
     """Cells that score above this are text."""
     box_threshold: float = 0.0
-    """Boxes that score under this are dropped. A box's score is the mean of its cells', each weighted by its fourth power."""
+    """Boxes that score under this are dropped. A box's score is a mean of its cells' that favours the best."""
 
     def __post_init__(self) -> None:
         if not (0 <= self.cell_threshold <= 1 and 0 <= self.box_threshold <= 1):

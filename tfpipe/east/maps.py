@@ -1,6 +1,7 @@
 """Quads to the score, geometry and mask maps that EAST is taught (Zhou et al., 2017, section 3.3)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,15 +41,20 @@ def make_maps(
     return maps
 
 
-def blank_maps(size: tuple[int, int], geometry: Geometry, batch: tuple[int, ...] = ()) -> Maps:
-    """The maps of images of this (height, width) that hold no text."""
+def blank_maps(
+    size: tuple[int, int], geometry: Geometry, batch: tuple[int, ...] = (), empty: Callable[..., np.ndarray] = np.empty
+) -> Maps:
+    """The maps of images of this (height, width) that hold no text. `empty(shape, dtype)` allocates them."""
     if geometry not in GEOMETRY_CHANNELS:
         raise InputError(f"geometry is {geometry!r}; it must be RBOX or QUAD.")
     if len(size) != 2 or min(size) < 1:
         raise InputError(f"the image size is {size}; it must be (height, width), each at least 1.")
     shape = (*batch, -(-size[0] // STRIDE), -(-size[1] // STRIDE))
     channels = GEOMETRY_CHANNELS[geometry]
-    return Maps(np.zeros(shape, np.float32), np.zeros((*shape, channels), np.float32), np.ones(shape, np.float32))
+    maps = Maps(*(empty(own_shape, np.float32) for own_shape in (shape, (*shape, channels), shape)))
+    for array, value in zip(maps, (0, 0, 1), strict=True):
+        array.fill(value)
+    return maps
 
 
 @compiled

@@ -7,7 +7,6 @@ from tfpipe.east.types import SIZE_MULTIPLE, Image
 
 PADDING_LEVEL = 116
 """The grey nearest ImageNet's mean, which the network turns to about zero."""
-PADDING_COLOUR = (PADDING_LEVEL,) * 3
 
 
 def scaled(image: Image, scale: float) -> Image:
@@ -24,4 +23,4 @@ def rounded_up(side: int) -> int:
 
 def padded(image: Image, height: int, width: int) -> Image:
     below, right = height - image.shape[0], width - image.shape[1]
-    return np.asarray(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=PADDING_COLOUR))
+    return np.asarray(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(PADDING_LEVEL,) * 3))

@@ -17,6 +17,9 @@ class ArrayPool:
 
     def __init__(self) -> None:
         self._spares: dict[int, collections.deque[np.ndarray]] = {}
+        # glibc keeps freed memory only up to twice the largest block it has seen freed, and batches that are pooled no
+        # longer show it one. Without this, each decoded image would be given back and faulted in again.
+        np.empty(16 << 20, np.uint8)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return ArrayPool, ()

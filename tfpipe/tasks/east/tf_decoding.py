@@ -10,7 +10,7 @@ from tfpipe.east.augment import Region
 from tfpipe.east.types import GEOMETRY_CHANNELS, SIZE_MULTIPLE, STRIDE, Geometry, Image
 from tfpipe.east.viewing import PADDING_LEVEL
 from tfpipe.frameworks import tf
-from tfpipe.tasks.east.schema import make_record
+from tfpipe.tasks.east.schema import make_record, record_size
 from tfpipe.tasks.east.transforms import Record, decode_whole
 
 # The default differs from OpenCV and Pillow by up to three levels.
@@ -22,13 +22,15 @@ def decode_region(record: Record, region: Region) -> Image:
     """Of a JPEG, only the rows down to the region's last are read, and only the region's own blocks are transformed."""
     encoded, (rows, columns) = record["image/encoded"], region
     if encoded.startswith(b"\xff\xd8"):
-        window = [rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start]
+        # Colour is interpolated from neighbours, which the columns at a window's edge would lack.
+        left, right = max(columns.start - 2, 0), min(columns.stop + 2, record_size(record)[1])
+        window = [rows.start, left, rows.stop - rows.start, right - left]
         try:
             with tf.device("CPU"):
                 pixels = tf.raw_ops.DecodeAndCropJpeg(
                     contents=encoded, crop_window=window, channels=3, dct_method=_EXACT
                 )
-            return np.asarray(memoryview(pixels))
+            return np.asarray(memoryview(pixels))[:, columns.start - left : columns.stop - left]
         except tf.errors.InvalidArgumentError:
             pass  # The other decoder either copes or names the image.
     return decode_whole(record, region)

@@ -14,6 +14,7 @@ from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Geometry, Image, Maps
 from tfpipe.east.viewing import padded, rounded_up, scaled
 from tfpipe.errors import InputError
 from tfpipe.pipeline import RecordKey
+from tfpipe.pipeline.array_pool import ArrayPool
 from tfpipe.records import Feature
 from tfpipe.sources.images import read_image
 from tfpipe.tasks.east.schema import record_size, stored_maps
@@ -72,14 +73,14 @@ class FreshCrops:
         decode_region: RegionDecoder = decode_whole,
     ) -> None:
         self._augmentation, self._geometry, self._sizings = augmentation, geometry, sizings
-        self._cache, self._decode_region = cache, decode_region
+        self._cache, self._decode_region, self._pool = cache, decode_region, ArrayPool()
         self.outputs = _outputs(geometry, augmentation.sizes[0] if len(augmentation.sizes) == 1 else None)
 
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
         sizes = self._augmentation.sizes
         size = sizes[keys[0].rng().spawn(1)[0].integers(len(sizes))] if len(sizes) > 1 else sizes[0]
-        images = np.empty((len(records), size, size, 3), np.uint8)
-        maps = blank_maps((size, size), self._geometry, (len(records),))
+        images = self._pool.empty((len(records), size, size, 3), np.uint8)
+        maps = blank_maps((size, size), self._geometry, (len(records),), self._pool.empty)
         for record, key, image, *row in zip(records, keys, images, *maps, strict=True):
             photo = self._photo(record, key)
             crop = random_crop(photo, size, key.rng(), self._augmentation, self._sizings[key.source], out=image)

@@ -1,0 +1,63 @@
+import shutil
+
+import PIL.Image
+import pytest
+
+WORD, OTHER = "10,10,90,10,90,30,10,30", "10,40,90,40,90,50,10,50"
+
+
+@pytest.fixture
+def labels(tmp_path):
+    folder = tmp_path / "labels"
+    for name in ("a/one", "b/one", "b/two"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.new("RGB", (100, 60)).save(folder / f"{name}.png")
+        (folder / f"{name}.txt").write_text(f"{WORD},word\n{OTHER},other\n")
+    return folder
+
+
+def write_results(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("submission", "published"),
+    [("east", (0.846600, 0.773231, 0.808254)), ("pixellink", (0.828935, 0.816562, 0.822702))],
+)
+def test_published_submissions_get_their_published_scores(cli, real_data, submission, published):
+    results = real_data / "icdar2015-results" / f"{submission}.zip"
+    scores = cli("evaluate", real_data / "icdar2015/test", "--results", results, "--json").json
+    assert tuple(round(scores[name], 6) for name in ("precision", "recall", "hmean")) == published
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_results_are_paired_by_sub_folder_and_a_missing_file_finds_nothing(cli, labels, tmp_path, zipped):
+    files = {"a/res_one.txt": f"{WORD},0.9\r\n{OTHER},0.6\r\n", "b/res_one.txt": f"{WORD},0.8\n0,0,5,0,5,5,0,5,0.7\n"}
+    results = write_results(tmp_path / "results", files)
+    if zipped:
+        results = shutil.make_archive(results, "zip", tmp_path, "results")
+    scores = cli("evaluate", labels, "--results", results, "--plot", tmp_path / "curve.png", "--json").json
+    assert (scores["precision"], scores["recall"], scores["hmean"]) == (0.75, 0.5, 0.6)
+    assert scores["recall_by_size_px"] == {
+        "under 12": {"recall": 1 / 3, "boxes": 3},
+        "16-24": {"recall": 2 / 3, "boxes": 3},
+    }
+    assert PIL.Image.open(tmp_path / "curve.png").size == (600, 600)
+    assert cli("evaluate", labels, "--results", results, "--threshold", 0.75, "--json").json["precision"] == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"notes.txt": ""}, "no result file for any"),
+        ({"res_one.txt": WORD}, "fits several images"),
+        ({"res_two.txt": f"{WORD}\n1,2,3,4,5,6,7\n"}, "res_two.txt:2"),
+    ],
+)
+def test_results_that_cannot_be_scored_are_named(cli, labels, tmp_path, files, message):
+    result = cli("evaluate", labels, "--results", write_results(tmp_path / "results", files))
+    assert result.exit_code == 2
+    assert message in result.stderr

@@ -1,0 +1,7 @@
+from pathlib import Path
+
+from importlinter.cli import lint_imports
+
+
+def test_the_import_contracts_in_pyproject_hold():
+    assert lint_imports(str(Path(__file__).parents[1] / "pyproject.toml"), no_cache=True) == 0
