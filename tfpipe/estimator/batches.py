@@ -19,7 +19,8 @@ def unpack(batch: Any) -> Batch:
     parts = batch if isinstance(batch, tuple | list) else (batch,)
     if not 1 <= len(parts) <= 3:
         raise InputError(f"A batch has {len(parts)} parts; it must be x, (x, y) or (x, y, sample_weight).")
-    return (*parts, None, None)[:3]
+    x, y, sample_weight, *_ = (*parts, None, None)
+    return x, y, sample_weight
 
 
 def count_rows(leaves: Sequence[Any]) -> int:

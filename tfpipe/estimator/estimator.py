@@ -1,6 +1,7 @@
 """The Estimator, and `train_and_evaluate`."""
 
 import dataclasses
+import functools
 import json
 import logging
 import tempfile
@@ -117,7 +118,9 @@ class Estimator:
 
     def export_saved_model(self, export_dir_base: PathLike, checkpoint_path: PathLike | None = None) -> str:
         """A SavedModel, in a new folder that is named by the time."""
-        return str(write_export(Path(export_dir_base), self.load_model(checkpoint_path), write_saved_model))
+        checkpoint = self._checkpoint(checkpoint_path)
+        export_fn = functools.partial(write_saved_model, inputs=checkpoint.state.inputs)
+        return str(write_export(Path(export_dir_base), self._evaluator(checkpoint).model, export_fn))
 
     def load_model(self, checkpoint_path: PathLike | None = None) -> Any:
         """A new float32 Keras model with the checkpoint's weights, averaged if the run averages."""

@@ -34,16 +34,18 @@ class Evaluator:
         """None if any worker called it off."""
         self.model.reset_metrics()
         counts: dict[str, Any] = {}
-        loss, rows = 0.0, 0
+        losses: dict[str, Any] = {}
+        rows = 0
         with Input(spec.input_fn, params, workers.shard) as source:
             batches = itertools.takewhile(lambda _: not is_called_off(), itertools.islice(source, spec.steps))
             real = filter(None, (_without_padding(unpack(batch)) for batch in batches))
-            for batch, batch_rows, (batch_loss, predictions) in self._run(self._test, real):
-                loss, rows = loss + float(batch_loss) * batch_rows, rows + batch_rows
+            for batch, batch_rows, (batch_losses, predictions) in self._run(self._test, real):
+                rows += batch_rows
+                _add(losses, {name: float(loss) * batch_rows for name, loss in batch_losses.items()})
                 if spec.metric_fn:
                     _add(counts, spec.metric_fn(to_numpy(predictions), to_numpy(batch[1])))
         states = [variable.numpy().tolist() for variable in self.model.metrics_variables] if rows else None
-        parts = workers.gather((is_called_off(), loss, rows, _plain(counts), states))
+        parts = workers.gather((is_called_off(), _plain(losses), rows, _plain(counts), states))
         return None if any(part[0] for part in parts) else self._combine(spec, workers, parts)
 
     def _combine(self, spec: EvalSpec, workers: Workers, parts: list[Any]) -> Metrics:
@@ -51,13 +53,15 @@ class Evaluator:
         if not sum(rows):
             raise InputError("The evaluation input is empty, or all its weights are 0; check its files and filters.")
         sums: dict[str, Any] = {}
-        for of_worker in counts:
-            _add(sums, of_worker)
+        mean_losses: dict[str, Any] = {}
+        for own_counts, own_losses in zip(counts, losses, strict=True):
+            _add(sums, own_counts)
+            _add(mean_losses, {name: loss / sum(rows) for name, loss in own_losses.items()})
         # A worker that had no batch has not built its metrics, so the first that had one speaks for all.
         speaker = next(worker for worker, count in enumerate(rows) if count)
         own = self._keras_metrics([each for each in states if each is not None]) if workers.shard[0] == speaker else {}
         metrics = {**workers.gather(own)[speaker], **(spec.summarize_fn(sums) if spec.summarize_fn else sums)}
-        return _plain({**metrics, "loss": sum(losses) / sum(rows)})
+        return _plain({**metrics, **mean_losses})
 
     def _keras_metrics(self, states: list[list[Any]]) -> Metrics:
         for variable, *values in zip(self.model.metrics_variables, *states, strict=True):
@@ -84,9 +88,13 @@ class Evaluator:
     def _test(self, batch: Batch) -> tuple[Any, Any]:
         x, y, sample_weight = batch = self._for_keras(batch)
         predictions = self._predict(batch)
+        # Keras weighs these by the batch's size only where that is static, so they are read for each batch.
+        trackers = keras_internals.output_loss_trackers(self.model)
+        for tracker in trackers:
+            tracker.reset_state()
         loss = keras_internals.compute_loss(self.model, batch, predictions, training=False)
         self.model.compute_metrics(x, y, predictions, sample_weight=sample_weight)
-        return loss, predictions
+        return {"loss": loss, **{tracker.name: tracker.result() for tracker in trackers}}, predictions
 
     def _for_keras(self, batch: Batch) -> Batch:
         return without_extra_labels(self.model, batch)

@@ -1,6 +1,7 @@
 """Exporters: which evaluated models are kept, in `model_dir/export/<name>/<timestamp>/`."""
 
 import contextlib
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -26,8 +27,17 @@ def exports_folder(model_dir: PathLike, name: str) -> Path:
     return Path(model_dir, "export", name)
 
 
-def write_saved_model(model: Any, folder: Path) -> None:
-    model.export(str(folder), format="tf_saved_model", verbose=False)
+def exported_evaluation(export: Path) -> Metrics:
+    metrics: Metrics = json.loads((export / _EVALUATION_FILE).read_text())
+    return metrics
+
+
+def write_saved_model(model: Any, folder: Path, inputs: Any = None) -> None:
+    """`inputs`, from a checkpoint, give the signature of a subclassed model, which declares none."""
+    from tfpipe.estimator.models import symbolic_inputs
+
+    signature = None if hasattr(model, "inputs") or inputs is None else [symbolic_inputs(inputs)]
+    model.export(str(folder), format="tf_saved_model", verbose=False, input_signature=signature)
 
 
 def write_export(base: Path, model: Any, export_fn: ExportFn, metrics: Metrics | None = None) -> Path:
@@ -51,15 +61,16 @@ class Exporter:
     def __init__(self, name: str, exports_to_keep: int | None, export_fn: ExportFn | None) -> None:
         check_folder_name(name)
         require_count("exports_to_keep", exports_to_keep)
-        self.name, self._exports_to_keep, self._export_fn = name, exports_to_keep, export_fn or write_saved_model
+        self.name, self._exports_to_keep, self._export_fn = name, exports_to_keep, export_fn
 
-    def export(self, model_dir: Path, model: Any, metrics: Metrics, is_final: bool) -> Path | None:
+    def export(self, model_dir: Path, model: Any, inputs: Any, metrics: Metrics, is_final: bool) -> Path | None:
         """The export that holds this evaluation's model, if one does. Asking twice exports once."""
         base, newest = exports_folder(model_dir, self.name), latest_export(model_dir, self.name)
-        before = None if newest is None else json.loads((newest / _EVALUATION_FILE).read_text())
+        before = None if newest is None else exported_evaluation(newest)
         is_exported = json.dumps(before) == json.dumps(metrics)
         if not is_exported and self._wants(before, metrics, is_final):
-            newest, is_exported = write_export(base, model, self._export_fn, metrics), True
+            export_fn = self._export_fn or functools.partial(write_saved_model, inputs=inputs)
+            newest, is_exported = write_export(base, model, export_fn, metrics), True
         if newest is not None:
             # Some file systems have no links; `latest_export` does not need one.
             with contextlib.suppress(OSError), atomic_path(base / "current") as link:

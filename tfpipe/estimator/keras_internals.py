@@ -28,6 +28,11 @@ def compute_loss(model: Any, batch: tuple[Any, Any, Any], predictions: Any, trai
     return keras.ops.mean(keras.ops.cast(loss, "float32"))
 
 
+def output_loss_trackers(model: Any) -> list[Any]:
+    """The metrics in which Keras keeps each output's loss, where there are several."""
+    return model._compile_loss.metrics if model._compile_loss else []
+
+
 def all_layers(model: Any) -> list[Any]:
     return model._flatten_layers()
 

@@ -106,7 +106,7 @@ class Loop:
     def _step(self, run: Run, group: Group, started: float) -> None:
         state = self._state
         if self._trainer is None:
-            self._trainer = self._models.trainer(group.layout, state, self._checkpoint)
+            self._trainer = self._models.trainer(group.layout, self._checkpoint)
             self._checkpoint = None
         # An error inside the step may leave the variables half updated.
         self._has_unsaved_work = state.is_finished = False
@@ -169,7 +169,8 @@ class Loop:
 
     def _export(self, spec: EvalSpec, metrics: dict[str, Any], is_final: bool) -> list[Path | None]:
         exporters = spec.all_exporters if self._workers.is_chief else []
-        return [exporter.export(self._model_dir, self._evaluator().model, metrics, is_final) for exporter in exporters]
+        model, inputs = self._evaluator().model, self._state.inputs
+        return [exporter.export(self._model_dir, model, inputs, metrics, is_final) for exporter in exporters]
 
     def _predict(self, x: Any) -> Any:
         return next(self._evaluator().predict([(x,)]))

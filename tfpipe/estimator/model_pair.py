@@ -8,7 +8,7 @@ from typing import Any
 from tfpipe.errors import InputError
 from tfpipe.estimator import hardware, models
 from tfpipe.estimator.batches import Layout
-from tfpipe.estimator.checkpoints import Checkpoint, State, load_checkpoint, load_latest
+from tfpipe.estimator.checkpoints import Checkpoint, load_checkpoint, load_latest
 from tfpipe.estimator.evaluator import Evaluator
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.trainer import Trainer
@@ -31,11 +31,11 @@ class ModelPair:
         self._is_untouched = False
         self._loaded: models.Arrays | None = None
 
-    def trainer(self, layout: Layout, state: State, checkpoint: Checkpoint | None) -> Trainer:
+    def trainer(self, layout: Layout, checkpoint: Checkpoint | None) -> Trainer:
         """At the checkpoint, or else at the first step."""
-        state.inputs = state.inputs or models.describe_inputs(layout.symbolic()[0])
+        inputs = models.describe_inputs(layout)
         if self._trainer is None or not (checkpoint or self._is_untouched):
-            model = self._make_for_training(state.inputs)
+            model = self._make_for_training(inputs)
             if checkpoint is None and self._warm_start_from:
                 _warm_start(model, self._warm_start_from)
             seed = self._workers.gather(random.Random(self._config.tf_random_seed).getrandbits(30))[0]
@@ -93,10 +93,13 @@ def _load_weights(model: Any, arrays: models.Arrays, source: object) -> None:
 
 def _warm_start(model: Any, source: Path) -> None:
     if source.suffix in (".h5", ".keras"):
+        # The file may hold an optimizer's state too, its learning rate included.
+        optimizer, model.optimizer = model.optimizer, None
         try:
             model.load_weights(source)
         except (ValueError, OSError) as error:
             raise InputError(f"{source}: these weights do not load into the model. {error}") from error
+        model.optimizer = optimizer
     elif checkpoint := load_latest(source) if source.is_dir() else load_checkpoint(source):
         _load_weights(model, checkpoint.arrays, checkpoint.path)
     else:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import hardware, keras_internals
-from tfpipe.estimator.batches import Batch
+from tfpipe.estimator.batches import Batch, Layout
 from tfpipe.estimator.inputs import call_with_declared
 from tfpipe.frameworks import keras
 
@@ -33,20 +33,24 @@ class ModelMaker:
             if not isinstance(model, keras.Model) or not model.compiled:
                 raise InputError(f"model_fn returned {model!r}; it must return a Keras model after its compile().")
             if not model.built:
-                if inputs is None:
-                    raise InputError(f"Model {model.name!r} has no weights yet; give it a keras.Input, or train first.")
-                model(keras.tree.map_structure(_symbolic_input, inputs, none_is_leaf=False))
+                model(symbolic_inputs(inputs))
         return model
 
 
-def describe_inputs(x: Any) -> Any:
-    """Symbolic inputs as JSON: "float32 8 250" in place of each."""
+def describe_inputs(layout: Layout) -> Any:
+    """A batch's `x` as JSON, with a text such as "float32 8 250" for each array."""
+    x = layout.symbolic()[0]
     return keras.tree.map_structure(lambda leaf: " ".join(map(str, (leaf.dtype, *leaf.shape))), x, none_is_leaf=False)
 
 
-def _symbolic_input(description: str) -> Any:
-    dtype, _, *sizes = description.split()
-    return keras.KerasTensor((None, *(int(size) if size.isdigit() else None for size in sizes)), dtype)
+def symbolic_inputs(inputs: Any) -> Any:
+    """The reverse of `describe_inputs`, for any number of rows."""
+
+    def parse(description: str) -> Any:
+        dtype, _, *sizes = description.split()
+        return keras.KerasTensor((None, *(int(size) if size.isdigit() else None for size in sizes)), dtype)
+
+    return keras.tree.map_structure(parse, inputs, none_is_leaf=False)
 
 
 def gains_from_mixed_precision(model: Any) -> bool:

@@ -77,7 +77,7 @@ class Monitor:
         if self._is_chief:
             self._journal.rewind(self._state.step, self._kinds)
         recording = self._model_dir / "memory.jsonl" if self._is_chief else None
-        bar = progress("step", max_steps, self._state.step) if self._is_chief else contextlib.nullcontext()
+        bar: Any = progress("step", max_steps, self._state.step) if self._is_chief else contextlib.nullcontext()
         self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
         with bar as self._advance, self._watcher:
             yield

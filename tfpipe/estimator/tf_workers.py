@@ -19,8 +19,14 @@ def connect(config: RunConfig) -> Workers:
     if strategy is None and own_shard()[1] > 1:
         strategy = _join_cluster(config.worker_timeout_secs)
     elif strategy is None and len(tf.config.list_logical_devices("GPU")) > 1:
-        strategy = tf.distribute.MirroredStrategy()
+        strategy = _mirror_gpus()
     return Workers() if strategy is None else Strategy(strategy, config.worker_timeout_secs)
+
+
+# A process must make each strategy once: a second one numbers its collective ops as the first did.
+@functools.cache
+def _mirror_gpus() -> Any:
+    return tf.distribute.MirroredStrategy()
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import time
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.estimator import Estimator
-from tfpipe.estimator.groups import Groups
+from tfpipe.estimator.groups import Group, Groups
 from tfpipe.estimator.settings import require
 from tfpipe.estimator.specs import EvalSpec, InputFn
 from tfpipe.estimator.trainer import Trainer
@@ -39,19 +39,9 @@ def steps_in_minutes(
     with Groups(input_fn, estimator.params, estimator.config, workers, state) as groups:
         group = groups.next()
         assert group is not None
-        trainer = estimator._models.trainer(group.layout, state, None)
+        trainer = estimator._models.trainer(group.layout, None)
         initial = trainer.read()
-        durations: list[float] = []
-        spent, enough = 0.0, min(minutes * 60 * _TIMED_SHARE, _MAX_TIMED_SECS)
-        while group:
-            started = time.perf_counter()
-            if group.layout.shapes != state.shapes:
-                durations, spent = [], 0.0
-            trainer.step(state, group, None)
-            group = groups.next(len(durations) >= _WARM_UP_STEPS + _LEAST_TIMED_STEPS and spent >= enough)
-            durations.append(time.perf_counter() - started)
-            spent += durations[-1] * (len(durations) > _WARM_UP_STEPS)
-    step_secs = statistics.fmean(durations[_WARM_UP_STEPS:] or durations[-1:])
+        step_secs = _time_steps(trainer, groups, group, state, min(minutes * 60 * _TIMED_SHARE, _MAX_TIMED_SECS))
     evaluation_secs = _time_evaluation(estimator, trainer, state, eval_spec) if eval_spec else 0.0
     estimator._models.rewind(trainer, initial)
 
@@ -63,6 +53,20 @@ def steps_in_minutes(
         raise InputError(f"{costs}, so after starting up no step fits in {minutes:g} minutes. Allow more time.")
     _logger.info("%s: %d steps fit in %g minutes.", costs, steps, minutes)
     return steps
+
+
+def _time_steps(trainer: Trainer, groups: Groups, group: Group | None, state: State, enough_secs: float) -> float:
+    durations: list[float] = []
+    spent, started = 0.0, time.perf_counter()
+    while group:
+        if group.layout.shapes != state.shapes:
+            durations, spent = [], 0.0
+        trainer.step(state, group, None)
+        durations.append(time.perf_counter() - started)
+        spent += durations[-1] * (len(durations) > _WARM_UP_STEPS)
+        started = time.perf_counter()
+        group = groups.next(len(durations) >= _WARM_UP_STEPS + _LEAST_TIMED_STEPS and spent >= enough_secs)
+    return statistics.fmean(durations[_WARM_UP_STEPS:] or durations[-1:])
 
 
 def _time_evaluation(estimator: Estimator, trainer: Trainer, state: State, spec: EvalSpec) -> float:

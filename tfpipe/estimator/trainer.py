@@ -8,7 +8,7 @@ from tfpipe.estimator.backend import backend
 from tfpipe.estimator.batches import Layout
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.groups import Group
-from tfpipe.estimator.models import Arrays, assign_variables, read_variables, without_extra_labels
+from tfpipe.estimator.models import Arrays, assign_variables, describe_inputs, read_variables, without_extra_labels
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.update import Controls, Update
 from tfpipe.estimator.workers import Workers
@@ -57,7 +57,9 @@ class Trainer:
         loss, norm, is_finite = self._step(group.layout, group.batches, weights, controls).tolist()
         state.step += 1
         state.position += len(group.batches)
-        state.layout, state.shapes = group.layout.description, group.layout.shapes
+        if (state.layout, state.shapes) != (group.layout.description, group.layout.shapes):
+            state.layout, state.shapes = group.layout.description, group.layout.shapes
+            state.inputs = describe_inputs(group.layout)
         state.skipped_steps += not is_finite
         state.skipped_in_a_row = 0 if is_finite else state.skipped_in_a_row + 1
         if self._scales_loss:

@@ -26,6 +26,8 @@ class Update:
     def __init__(self, model: Any, settings: StepSettings, seed: int) -> None:
         if model.optimizer is None or not model.trainable_weights:
             raise InputError(f"Model {model.name!r} cannot be trained; it needs an optimizer and trainable weights.")
+        if type(model).train_step is not keras.Model.train_step:
+            raise InputError(f"Model {model.name!r} has its own train_step; move its loss into compute_loss instead.")
         self.model, self.settings = model, settings
         # The step scales the loss itself, since it must also skip, accumulate and clip.
         self.optimizer = model.optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.estimator import toys
+from tfpipe.estimator import Estimator, EvalSpec, TrainSpec, train_and_evaluate
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The folder of twelve steps with every feature on. Copy it before changing it."""
+    model_dir = tmp_path_factory.mktemp("unbroken")
+    estimator = Estimator(toys.stateful, model_dir, toys.EVERYTHING)
+    train_and_evaluate(estimator, TrainSpec(toys.endless, 12), EvalSpec(toys.held_out, every_steps=6))
+    return model_dir

@@ -1,0 +1,127 @@
+import contextlib
+import json
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+import tfpipe
+from tests.estimator import jobs, toys
+from tfpipe.errors import InputError
+from tfpipe.estimator import Estimator, is_chief
+
+DATA_SETS = {"one_shard": (7, 1), "uneven_shards": (10, 3), "fewer_than_workers": (1, 1)}
+
+
+def start_workers(name, *arguments):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+    configs = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(2)]
+    return [toys.start_job(name, *arguments, TF_CONFIG=json.dumps(config)) for config in configs]
+
+
+def finish_all(workers, exit_code=0):
+    try:
+        return [toys.finish(worker, exit_code) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+@pytest.fixture(scope="module")
+def two(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    for name, (count, shards) in DATA_SETS.items():
+        tfpipe.write(dict(zip("xy", toys.rows(0, count), strict=True)), folder / "data" / name, shards=shards)
+    finish_all(start_workers("two_workers", folder))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def one(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one")
+    for loss in ("keras", "own"):
+        jobs.train_on_eight_a_step(folder, loss)
+    return folder
+
+
+@pytest.mark.parametrize("loss", ["keras", "own"])
+def test_two_workers_match_one_on_the_same_records(two, one, loss):
+    toys.assert_close(toys.saved(two / loss), toys.saved(one / loss), 1e-5)
+    assert toys.journal(two / loss, "train")[0]["loss"] == pytest.approx(toys.journal(one / loss, "train")[0]["loss"])
+
+
+def test_two_devices_match_one_on_the_same_records(one, tmp_path):
+    toys.finish(toys.start_job("two_devices", tmp_path))
+    for loss in ("keras", "own"):
+        toys.assert_close(toys.saved(tmp_path / loss), toys.saved(one / loss), 1e-5)
+
+
+@pytest.mark.parametrize("run", ["keras", "own", "uneven"])
+def test_workers_hold_identical_weights_and_statistics(two, run):
+    toys.assert_close(*(dict(np.load(two / run / f"worker-{index}.npz")) for index in range(2)))
+
+
+def test_all_workers_stop_where_the_shortest_input_ends(two):
+    assert Estimator(toys.stateful, two / "uneven").global_step == 3
+
+
+def test_only_the_chief_writes(two):
+    assert [line["step"] for line in toys.journal(two / "unbroken", "train")] == [2, 4, 6, 8, 10, 12]
+    assert len(list((two / "unbroken/tensorboard/train").iterdir())) == 1
+
+
+def test_shared_evaluation_equals_one_workers_and_counts_each_record_once(two):
+    estimator = Estimator(toys.linear, two / "linear")
+    alone = {name: jobs.evaluate_shards(estimator, two / "data" / name) for name in DATA_SETS}
+    assert [metrics["rows"] for metrics in alone.values()] == [7, 10, 1]
+    alone["list"] = estimator.evaluate(lambda: [toys.rows(0, 3)])
+    for index in range(2):
+        shared = json.loads((two / f"evaluations-{index}.json").read_text())
+        assert shared == {name: pytest.approx(metrics, rel=1e-5) for name, metrics in alone.items()}
+
+
+def test_a_killed_then_a_stalled_worker_end_the_job_and_restarts_end_as_an_unbroken_run(two, tmp_path):
+    chief, other = start_workers("everything", tmp_path, "SIGKILL", 5)
+    finish_all([other], -signal.SIGKILL)
+    assert "lost another worker" in toys.finish(chief, 1)
+
+    chief, other = start_workers("everything", tmp_path, "SIGSTOP", 9, 15)
+    try:
+        assert "did not answer in 15 s" in toys.finish(chief, 1)
+    finally:
+        other.kill()
+        other.communicate()
+    assert Estimator(toys.stateful, tmp_path).global_step == 9
+
+    finish_all(start_workers("everything", tmp_path))
+    toys.assert_close(toys.saved(tmp_path), toys.saved(two / "unbroken"))
+
+
+def test_sigterm_to_one_worker_saves_and_ends_all(tmp_path):
+    finish_all(start_workers("everything", tmp_path, "SIGTERM", 3), 128 + signal.SIGTERM)
+    assert Estimator(toys.stateful, tmp_path).global_step == 3
+
+
+def test_a_chief_task_comes_before_the_workers(monkeypatch):
+    cluster = {"worker": ["127.0.0.1:2"], "chief": ["127.0.0.1:1"]}
+    for role in cluster:
+        monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": role, "index": 0}}))
+        assert is_chief() == (role == "chief")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "{'cluster'",
+        '{"cluster": {"worker": ["127.0.0.1:1"]}}',
+        '{"cluster": {"worker": ["127.0.0.1:1"]}, "task": {"type": "worker", "index": 1}}',
+        '{"cluster": {"worker": ["127.0.0.1:1"], "ps": ["127.0.0.1:2"]}, "task": {"type": "worker", "index": 0}}',
+    ],
+)
+def test_a_wrong_tf_config_is_named(monkeypatch, config):
+    monkeypatch.setenv("TF_CONFIG", config)
+    with pytest.raises(InputError, match="TF_CONFIG"):
+        is_chief()
