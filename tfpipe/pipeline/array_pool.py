@@ -2,12 +2,12 @@
 
 import collections
 import math
+import mmap
 import weakref
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-_ALIGNMENT = 64
 _SPARES_OF_A_SIZE = 16
 
 
@@ -16,10 +16,7 @@ class ArrayPool:
     gone, so a caller may keep a batch for as long as it likes. For transforms with few distinct shapes; thread-safe."""
 
     def __init__(self) -> None:
-        self._spares: dict[int, collections.deque[np.ndarray]] = {}
-        # glibc keeps freed memory only up to twice the largest block it has seen freed, and batches that are pooled no
-        # longer show it one. Without this, each decoded image would be given back and faulted in again.
-        np.empty(16 << 20, np.uint8)
+        self._spares: dict[int, collections.deque[mmap.mmap]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return ArrayPool, ()
@@ -30,10 +27,8 @@ class ArrayPool:
         try:
             memory = spares.pop()
         except IndexError:
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
-        # TensorFlow and JAX copy an array that is not aligned.
-        start = -memory.__array_interface__["data"][0] % _ALIGNMENT
-        # Through a memoryview, so that every later view refers to `lent` and not straight to `memory`.
-        lent = np.frombuffer(memory.data, dtype, math.prod(shape), start)
+            # Whole pages are aligned, and TensorFlow and JAX copy an array that is not.
+            memory = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
+        lent = np.frombuffer(memory, dtype, math.prod(shape))
         weakref.finalize(lent, spares.append, memory).atexit = False
         return lent.reshape(shape)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfpipe.frameworks import tf
+from tfpipe.pipeline.allocator import restore_thresholds
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
 from tfpipe.pipeline.tensors import for_tensorflow, tensor_specs
@@ -19,6 +20,7 @@ def from_feed(batches: Feed) -> Any:
     specs = tensor_specs(batches.assembler.outputs, *([None, rows] if is_joined else [rows]))
 
     def generate() -> Iterator[Batch]:
+        restore_thresholds()
         with errors_held(), contextlib.closing(batches.runs()) as runs:
             for run in runs:
                 yield {name: for_tensorflow(arrays if is_joined else arrays[0]) for name, arrays in run.items()}

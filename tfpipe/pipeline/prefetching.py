@@ -15,8 +15,9 @@ from tfpipe.plan.plan import Run
 from tfpipe.records.framing import Frames
 
 # Batches are parsed together up to this size, which spreads Python's and TensorFlow's cost for each call.
-_RUN_BYTES = 2 << 20
+_RUN_BYTES = 8 << 20
 _RUN_RECORDS = 1 << 14
+_PARSING_THREADS = 4  # Without a transform, more would only hold more memory.
 
 
 def prefetched_runs(
@@ -27,6 +28,8 @@ def prefetched_runs(
     They are Python's own threads, which the interpreter waits for before it shuts down, so a transform is never
     caught inside a native library at exit.
     """
+    if assembler.transform is None:
+        threads = min(threads, _PARSING_THREADS)
     fetchers = ThreadPoolExecutor(len(sources), "tfpipe-fetch")
     assemblers = ThreadPoolExecutor(threads, "tfpipe-batch")
     pending: collections.deque[Future[Batch]] = collections.deque()

@@ -47,9 +47,10 @@ def read(
     dataset = finish(from_feed(batches)) if data_service is None else through_service(batches, data_service, finish)
     count = tf.data.INFINITE_CARDINALITY if batches.plan.batches is None else batches.plan.batches
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    settings = tf.data.Options()
+    # There is nothing left to tune, and closing an iterator can wait out the tuner's sleep, which grows to a minute.
+    settings.autotune.enabled = False
     if batches.plan.order.shard[1] > 1:
         # A distribution strategy would otherwise split this worker's share again, and drop the rest.
-        settings = tf.data.Options()
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        dataset = dataset.with_options(settings)
-    return RelayingDataset(dataset)
+    return RelayingDataset(dataset.with_options(settings))

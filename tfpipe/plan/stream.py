@@ -15,7 +15,6 @@ from tfpipe.plan.settings import Order
 
 _BLOCKS_A_WINDOW = 512
 _MAX_WINDOW_RECORDS = 1 << 18  # Bounds the plan's own arrays where records are tiny.
-_UNSHUFFLED_WINDOW_BYTES = 8 << 20
 
 
 class Extent(NamedTuple):
@@ -40,8 +39,8 @@ class Stream:
         self._worker, self._workers = order.shard
         if order.sticky and rows_an_epoch is None and self._records < self._workers:
             raise InputError(f"{self._workers} sticky workers cannot share {self._records} records; use sticky=False.")
-        window_bytes = order.window_mib * 2**20 if order.shuffle else _UNSHUFFLED_WINDOW_BYTES
-        self._window_records = max(1, min(int(window_bytes / extent.mean_record_bytes), _MAX_WINDOW_RECORDS))
+        fitting = int(order.window_mib * 2**20 / extent.mean_record_bytes)
+        self._window_records = max(1, min(fitting, _MAX_WINDOW_RECORDS))
         self._block_records = max(1, min(self._window_records, self._records // self._workers) // _BLOCKS_A_WINDOW)
         self._last_blocks: tuple[int, np.ndarray, np.ndarray] | None = None
         self._last_window: tuple[tuple[int, int], np.ndarray] | None = None

@@ -1,55 +1,25 @@
-"""Rows of 250 floats and a label: writing, reading, random access and verifying, beside the usual ways.
+"""Rows of 250 floats and a label: writing and reading, beside the usual TensorFlow recipes and DALI, if installed.
 
-    python tools/benchmarks/records.py [--rows N] [--parts write,read,access,verify]
-
-DALI, Grain and the `tfrecord` package are timed where they are installed.
+python tools/benchmarks/records.py [--rows N]
 """
 
 import argparse
-import importlib.util
 import itertools
 import tempfile
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from records_common import PEER_ROWS, WIDTH, compare, count, float_rows, rows_of, shard_paths
 
 from tfpipe.frameworks import tf
 from tfpipe.machine import usable_cores
 from tfpipe.pipeline import feed, read
-from tfpipe.records import Records, verify, write, write_dali_index
+from tfpipe.records import write, write_dali_index
 
-WIDTH = 250
-ROWS_A_SHARD = 10_000
-PEER_ROWS = 30_000  # The slow loops stop here.
-ROUNDS = 3
 LISTS = {"x": tf.io.FixedLenFeature([WIDTH], tf.float32), "y": tf.io.FixedLenFeature([], tf.int64)}
-
-
-def compare(title: str, contenders: dict[str, Callable[[], int]], unit: str = "records") -> None:
-    """Each contender returns how much it did. Rounds alternate, and each is given against the first contender."""
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
-    for _, (name, run) in itertools.product(range(ROUNDS), contenders.items()):
-        started = time.perf_counter()
-        rates[name].append(run() / (time.perf_counter() - started))
-    medians = {name: np.median(values) for name, values in rates.items()}
-    print(f"\n{title} ({unit} a second, median of {ROUNDS})")
-    for name, rate in medians.items():
-        print(f"  {name:58}{rate:>12,.0f}{rate / next(iter(medians.values())):>8.1f}x", flush=True)
-
-
-def count(items: Iterable, each: int = 1) -> int:
-    return each * sum(1 for _ in items)
-
-
-def installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
-
-
-def shard_paths(data: Path) -> list[str]:
-    return sorted(map(str, data.glob("*.tfrecords")))
 
 
 def time_writing(arrays: dict[str, np.ndarray], data: Path) -> None:
@@ -80,14 +50,18 @@ def time_writing(arrays: dict[str, np.ndarray], data: Path) -> None:
     compare("Writing", {name: partial(in_new_folder, writer) for name, writer in writers.items()})
 
 
-def usual_recipe(data: Path, batch_size: int, parse_by_batch: bool) -> tf.data.Dataset:
+def usual_recipe(data: Path, batch_size: int) -> tf.data.Dataset:
     files = tf.data.Dataset.from_tensor_slices(shard_paths(data)).shuffle(1000).repeat()
     records = files.interleave(tf.data.TFRecordDataset, num_parallel_calls=tf.data.AUTOTUNE).shuffle(10_000)
-    if parse_by_batch:
-        batches = records.batch(batch_size).map(lambda rows: tf.io.parse_example(rows, LISTS), tf.data.AUTOTUNE)
-    else:
-        batches = records.map(lambda row: tf.io.parse_single_example(row, LISTS), tf.data.AUTOTUNE).batch(batch_size)
-    return batches.prefetch(tf.data.AUTOTUNE)
+    parsed = records.map(lambda row: tf.io.parse_single_example(row, LISTS), tf.data.AUTOTUNE)
+    return parsed.batch(batch_size).prefetch(tf.data.AUTOTUNE)
+
+
+def tuned_recipe(data: Path, batch_size: int) -> tf.data.Dataset:
+    """The fastest stock pipeline that we found: no thread hand-over for each record, and parsing by the batch."""
+    files = tf.data.Dataset.from_tensor_slices(shard_paths(data)).shuffle(1000).repeat()
+    batches = files.interleave(tf.data.TFRecordDataset, 8).shuffle(10_000).batch(batch_size)
+    return batches.map(lambda rows: tf.io.parse_example(rows, LISTS), tf.data.AUTOTUNE).prefetch(2)
 
 
 def dali_reader(data: Path, batch_size: int, rows: int) -> Callable[[], int]:
@@ -109,78 +83,27 @@ def dali_reader(data: Path, batch_size: int, rows: int) -> Callable[[], int]:
     return lambda: count(([part.as_array() for part in pipeline.run()] for _ in steps), batch_size)
 
 
-def time_reading(arrays: dict[str, np.ndarray], data: Path) -> None:
+def time_reading(rows: int, data: Path) -> None:
     """Each round makes a new iterator, so its start is in the figure."""
-    rows = len(arrays["y"])
     for size in (256, 32):
         readers = {
-            "interleave, shuffle, parse_single_example, batch": usual_recipe(data, size, False).take(rows // 4 // size),
-            "the same, parsed by the batch": usual_recipe(data, size, True).take(rows // size),
+            "interleave, shuffle, parse_single_example, batch": usual_recipe(data, size).take(rows // 4 // size),
+            "stock tf.data, tuned by hand": tuned_recipe(data, size).take(rows // size),
             "tfpipe.read": read(data, size, shuffle=True, epochs=2, last_batch="drop"),
             "tfpipe.pipeline.feed": feed(data, size, shuffle=True, epochs=2, last_batch="drop"),
         }
-        contenders = {name: partial(count, batches, size) for name, batches in readers.items()}
-        if installed("nvidia") and installed("nvidia.dali"):
+        contenders = {name: rows_of(batches, size) for name, batches in readers.items()}
+        if find_spec("nvidia") and find_spec("nvidia.dali"):
             contenders["DALI's CPU reader"] = dali_reader(data, size, rows // 2)
         compare(f"Shuffled batches of {size}", contenders)
 
 
-def time_access(_: dict[str, np.ndarray], data: Path) -> None:
-    records, paths = Records(data), shard_paths(data)
-    numbers = np.random.default_rng(0).integers(len(records), size=PEER_ROWS).tolist()
-    contenders: dict[str, Callable[[], int]] = {}
-
-    def through(open_shard: Callable[[str], Iterable]) -> Callable[[], int]:
-        return lambda: count(itertools.islice(itertools.chain.from_iterable(map(open_shard, paths)), PEER_ROWS))
-
-    def parsed(payload: bytes) -> dict[str, np.ndarray]:
-        lists = tf.train.Example.FromString(payload).features.feature
-        return {"x": np.array(lists["x"].float_list.value, np.float32), "y": np.array(lists["y"].int64_list.value)}
-
-    if installed("tfrecord"):
-        from tfrecord.reader import tfrecord_loader
-
-        description = {"x": "float", "y": "int"}
-        contenders["tfrecord package, in order"] = through(lambda path: tfrecord_loader(path, None, description))
-    contenders["Records, in order"] = lambda: count(records)
-    contenders["Records[i], at random"] = lambda: count(map(records.__getitem__, numbers))
-    if installed("grain"):
-        import grain
-
-        own_reader, no_threads = grain.experimental.TFRecordIterDataset, grain.ReadOptions(0, 0)
-        shuffled = grain.MapDataset.source(records).shuffle(0)[:PEER_ROWS]
-        batches = grain.MapDataset.source(feed(records, 256, shuffle=True, last_batch="drop"))
-        contenders["Grain's TFRecordIterDataset and protobuf, in order"] = through(lambda p: own_reader(p).map(parsed))
-        contenders["Grain over Records, shuffled"] = lambda: count(shuffled.to_iter_dataset(no_threads))
-        contenders["Grain over a feed, shuffled batches of 256"] = lambda: count(
-            batches.to_iter_dataset(no_threads), 256
-        )
-    compare("Without TensorFlow, one consumer", contenders)
-
-
-def time_verifying(_: dict[str, np.ndarray], data: Path) -> None:
-    def megabytes(paths: list[str]) -> int:
-        assert not verify(paths).faults
-        return sum(Path(path).stat().st_size for path in paths) // 10**6
-
-    paths = shard_paths(data)
-    contenders = {"verify, every shard": partial(megabytes, paths), "verify, one shard": partial(megabytes, paths[:1])}
-    compare("Verifying from the page cache", contenders, "MB")
-
-
 def main() -> None:
-    parts = {"write": time_writing, "read": time_reading, "access": time_access, "verify": time_verifying}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
-    parser.add_argument("--parts", default=",".join(parts))
-    arguments = parser.parse_args()
-    rng = np.random.default_rng(0)
-    arrays = {"x": rng.random((arguments.rows, WIDTH), np.float32), "y": rng.integers(10, size=arguments.rows)}
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "rows")
-        write(arrays, data, shards=max(1, arguments.rows // ROWS_A_SHARD))
-        for part in arguments.parts.split(","):
-            parts[part](arrays, data)
+    with float_rows(parser.parse_args().rows) as (arrays, data):
+        time_writing(arrays, data)
+        time_reading(len(arrays["y"]), data)
 
 
 if __name__ == "__main__":

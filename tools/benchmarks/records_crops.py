@@ -1,14 +1,15 @@
 """Stored 512 px EAST crops, beside the usual recipe of keeping the image and maps as float lists.
 
-python tools/benchmarks/records_crops.py LABELLED_IMAGES [--crops N]
+python tools/benchmarks/records_crops.py LABELLED_IMAGES
+
+Each image gives one crop, and they are read over and over, so a hundred images are enough.
 """
 
 import argparse
 import tempfile
-from functools import partial
 from pathlib import Path
 
-from records import compare, count
+from records_common import compare, rows_of
 
 from tfpipe.frameworks import tf
 from tfpipe.records import Records
@@ -40,16 +41,15 @@ def float_list_recipe(crops: Records, folder: Path) -> tf.data.Dataset:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
-    parser.add_argument("--crops", type=int, default=96, help="distinct crops; they are read over and over")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        generate(DataRequest(arguments.source, crops=1, count=arguments.crops), Path(folder, "crops"))
+        generate(DataRequest(arguments.source, crops=1), Path(folder, "crops"))
         crops = Records(Path(folder, "crops"))
         readers = {
             "float lists, parse_single_example": float_list_recipe(crops, Path(folder)).take(150),
             "east_dataset, stored maps": east_dataset(crops, BATCH_SIZE, shuffle=True, epochs=None).take(500),
         }
-        compare("Stored crops", {name: partial(count, batches, BATCH_SIZE) for name, batches in readers.items()})
+        compare("Stored crops", {name: rows_of(batches, BATCH_SIZE) for name, batches in readers.items()})
 
 
 if __name__ == "__main__":

@@ -1,0 +1,20 @@
+"""Undoes what `Dataset.from_generator` does to glibc's allocator.
+
+TensorFlow's generator op pins the mmap threshold at 128 KiB for the whole process. From then on every image and every
+activation is mapped, faulted in page by page and unmapped, which slows both the reader and the training step.
+"""
+
+import ctypes
+import os
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# Where glibc's own adjustment ends up. It cannot be turned on again.
+_MMAP_BYTES = 32 << 20
+
+
+def restore_thresholds() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        libc, size = ctypes.CDLL(None), int(os.environ.get("MALLOC_MMAP_THRESHOLD_", _MMAP_BYTES))
+        libc.mallopt(_MMAP_THRESHOLD, size)
+        libc.mallopt(_TRIM_THRESHOLD, int(os.environ.get("MALLOC_TRIM_THRESHOLD_", 2 * size)))
