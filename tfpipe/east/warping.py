@@ -24,7 +24,9 @@ def warp(pixels: Image, to_pixels: NDArray[np.float64], colours: NDArray[np.floa
     if min(height, width) < 2:
         pixels = np.pad(pixels, ((0, 1), (0, 1), (0, 0)), "edge")
     # A copy streams a cached photo into the processor's cache, where the slanted reads would wait for each line.
-    memory, row_bytes = np.array(pixels, order="C").ravel(), pixels.shape[1] * 3
+    # Two spare bytes, since a pair of pixels is read as eight.
+    memory, row_bytes = np.empty(pixels.size + 2, np.uint8), pixels.shape[1] * 3
+    memory[:-2].reshape(pixels.shape)[:] = pixels
     _warp(memory, row_bytes, height, width, to_pixels.astype(f32), colours.astype(f32), out.reshape(len(out), -1))
 
 
@@ -34,11 +36,11 @@ def _warp(
 ) -> None:
     count = out.shape[1] // 3
     offsets, shares = np.empty(count, u32), np.empty(count, u32)
-    corners = np.empty((4, count), u32)
+    upper, lower = np.empty(count, u64), np.empty(count, u64)
     for row in range(len(out)):
         _locate(row, matrix, u32(row_bytes), height, width, offsets, shares)
-        _gather(memory, u64(row_bytes), offsets, corners[0], corners[1], corners[2], corners[3])
-        _blend(corners[0], corners[1], corners[2], corners[3], shares, colours, out[row])
+        _gather(memory, u64(row_bytes), offsets, upper, lower)
+        _blend(upper, lower, shares, colours, out[row])
 
 
 @compiled
@@ -60,44 +62,29 @@ def _locate(
 
 
 @compiled
-def _gather(
-    memory: Image,
-    row_bytes: u64,
-    offsets: NDArray[u32],
-    top_left: NDArray[u32],
-    top_right: NDArray[u32],
-    bottom_left: NDArray[u32],
-    bottom_right: NDArray[u32],
-) -> None:
+def _gather(memory: Image, row_bytes: u64, offsets: NDArray[u32], upper: NDArray[u64], lower: NDArray[u64]) -> None:
+    """The pair of pixels above each place, and the pair below."""
     for column in range(len(offsets)):
         top = u64(offsets[column])
-        bottom = top + row_bytes
-        # The right neighbour is read from one byte early, so that the last pixel's read stays inside the image.
-        top_left[column], top_right[column] = _four_bytes(memory, top), _four_bytes(memory, top + u64(2))
-        bottom_left[column], bottom_right[column] = _four_bytes(memory, bottom), _four_bytes(memory, bottom + u64(2))
+        upper[column], lower[column] = _eight_bytes(memory, top), _eight_bytes(memory, top + row_bytes)
 
 
 @compiled
-def _four_bytes(memory: Image, at: u64) -> u32:
+def _eight_bytes(memory: Image, at: u64) -> u64:
     """The compiler makes one load of this."""
-    return u32(memory[at] | memory[at + u64(1)] << 8 | memory[at + u64(2)] << 16 | memory[at + u64(3)] << 24)
+    word = u64(0)
+    for byte in range(8):
+        word |= u64(memory[at + u64(byte)]) << u64(8 * byte)
+    return word
 
 
 @compiled
-def _blend(
-    top_left: NDArray[u32],
-    top_right: NDArray[u32],
-    bottom_left: NDArray[u32],
-    bottom_right: NDArray[u32],
-    shares: NDArray[u32],
-    colours: FloatArray,
-    out: Image,
-) -> None:
+def _blend(upper: NDArray[u64], lower: NDArray[u64], shares: NDArray[u32], colours: FloatArray, out: Image) -> None:
     to_red, to_green, to_blue = _numbers(colours[0]), _numbers(colours[1]), _numbers(colours[2])
     for column in range(len(shares)):
         across, down = u32(shares[column] & 255), u32(shares[column] >> 8 & 255)
-        top = _between(top_left[column], u32(top_right[column] >> 8), across)
-        bottom = _between(bottom_left[column], u32(bottom_right[column] >> 8), across)
+        top = _between(u32(upper[column]), u32(upper[column] >> u64(24)), across)
+        bottom = _between(u32(lower[column]), u32(lower[column] >> u64(24)), across)
         pixel = _between(top, bottom, down) if shares[column] >> 16 else _PADDING
         rgb = f32(np.int32(pixel & 255)), f32(np.int32(pixel >> 8 & 255)), f32(np.int32(pixel >> 16 & 255))
         out[3 * column] = _level(to_red, rgb)

@@ -31,10 +31,10 @@ def east_dataset(
 ) -> Iterable[Any]:
     """A `tf.data.Dataset` of `(images, maps)`: uint8 images, and a dict of `score`, `geometry` and `mask`.
 
-    `augment=True` (or an `Augmentation`) cuts a fresh crop of `size` pixels, 512 unless given, and makes its maps; with
-    several sizes each batch takes one. `augment=False` gives images and maps as they are stored. Left out, stored crops
-    are read as they are and whole photos are cropped. `cache="memory"` keeps decoded photos for fresh crops, and records
-    otherwise. `tensorflow=False` gives the same batches as NumPy arrays. Other options are those of `tfpipe.read`.
+    `augment=True` (or an `Augmentation`) cuts a fresh crop of `size` pixels, 512 unless given, and makes its maps;
+    with several sizes each batch takes one. `augment=False` gives images and maps as they are stored. Left out, stored
+    crops are read as they are and whole photos are cropped. `cache="memory"` keeps decoded photos for fresh crops, and
+    records otherwise. `tensorflow=False` gives the same batches as NumPy arrays. Other options are `tfpipe.read`'s.
     """
     weights = path if isinstance(path, Mapping) else {path: 1.0}
     sources = {open_east(source): weight for source, weight in weights.items()}
