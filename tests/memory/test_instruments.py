@@ -105,6 +105,16 @@ def test_a_chain_names_attributes_keys_and_closures():
     assert text == "root -> logger: SimpleNamespace -> history: dict of 1 -> 'images': list of 3 -> bytearray"
 
 
+def test_a_long_linked_list_is_counted_whole_and_its_chain_is_cut_short():
+    last = head = bytearray(1)
+    for _ in range(50_000):
+        head = (head,)
+    holder = [head]
+    assert any(each is last for each in live_objects())
+    text, _ = find_chain([last], {"root": holder})
+    assert text == f"root{' -> tuple' * 7} -> ... -> bytearray"
+
+
 def test_only_a_container_with_room_left_is_filling():
     assert find_bound([[], collections.deque([1], maxlen=5)]) == ("deque", 1, 5)
     assert find_bound([collections.deque([1], maxlen=1), collections.deque([1])]) is None

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from tfpipe.memory.objects import referents_of
 
 Chain = list[Any]
 
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN = 9
 _LONGEST_KEY = 40
 
 
@@ -27,9 +28,9 @@ def find_chain(targets: list[Any], roots: Mapping[str, object]) -> tuple[str, Ch
         return None
     shapes = [tuple(map(type, chain)) for chain in chains]
     chain = chains[shapes.index(collections.Counter(shapes).most_common(1)[0][0])]
-    links = [names[id(chain[0])], *_describe_links(chain)]
+    links = [names[id(chain[0])], *itertools.islice(_describe_links(chain), _LONGEST_CHAIN)]
     if len(links) > _LONGEST_CHAIN:
-        links[_LONGEST_CHAIN - 3 : -2] = ["..."]
+        links[-2:] = ["...", type(chain[-1]).__name__]
     return " -> ".join(links), chain
 
 

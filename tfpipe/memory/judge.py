@@ -87,7 +87,9 @@ def _kind(leak: Growth, censuses: list[Census]) -> Kind | None:
         python = after.python_bytes - before.python_bytes
         # A tensor's handle and buffer cost several times what a scalar's data does.
         tensor_count = after.tensors - before.tensors
-        tensors = 3 * (after.tensor_bytes - before.tensor_bytes) if tensor_count >= _FEWEST_TENSORS else 0
+        tensors = (
+            3 * (after.tensor_bytes - before.tensor_bytes) if tensor_count >= min(_FEWEST_TENSORS, steps / 2) else 0
+        )
         if max(python, tensors) >= enough * steps:
             return "tensors" if tensors > python else "python"
     if "python_blocks" in leaking and leak.trends["python_blocks"].slope >= enough:

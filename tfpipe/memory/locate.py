@@ -1,5 +1,7 @@
 """Runs a leaking iterable a little further, to learn which objects grow, what holds them and where they are made."""
 
+import inspect
+import itertools
 import linecache
 import sysconfig
 import time
@@ -11,8 +13,9 @@ import numpy as np
 
 from tfpipe.memory.holders import find_bound, find_chain
 from tfpipe.memory.judge import judge
-from tfpipe.memory.objects import live_objects
+from tfpipe.memory.objects import live_objects, weigh
 from tfpipe.memory.recording import Findings
+from tfpipe.memory.steps import Steps
 from tfpipe.memory.trial import EPOCHS_FOR_STEADY, Trial
 
 _SHARE_OF_RUN = 0.15
@@ -26,24 +29,25 @@ _OWN_FOLDER = str(Path(__file__).parent)
 def find_holder(trial: Trial) -> Findings:
     """Takes the two censuses that give a leak's kind and types, then follows the references to the newest objects."""
     steps, recorder = trial.steps, trial.recorder
-    more_steps = _SHARE_OF_RUN * steps.step
     _run_on(trial, 0)
     found = live_objects()
     recorder.count_objects(steps.step, steps.epoch, found)
     old = np.fromiter(map(id, found), np.uintp, len(found))
     del found
-    _run_on(trial, max(more_steps, _fewest_steps(trial)))
+    _run_on(trial, max(_SHARE_OF_RUN * steps.step, _fewest_steps(trial)))
     found = live_objects()
     recorder.count_objects(steps.step, steps.epoch, found)
     report = judge(recorder.recording)
     if not report.types:
         return Findings()
-    found = [each for each in found if type(each).__name__ == report.types[0].name]
-    is_new = ~np.isin(np.fromiter(map(id, found), np.uintp, len(found)), old)
-    # One container that swells has no new objects of its type: it is the largest one.
-    new = np.flatnonzero(is_new)[:: max(int(is_new.sum()) // _TARGETS, 1)].tolist()
-    swells = report.types[0].objects_per_1000_steps * more_steps / 1000 < _FEWEST_STEPS / 2
-    targets = [max(found, key=lambda each: each.__sizeof__())] if swells else [found[position] for position in new]
+    leader = report.types[0].name
+    found = [each for each in found if type(each).__name__ == leader]
+    new = list(itertools.compress(found, ~np.isin(np.fromiter(map(id, found), np.uintp, len(found)), old)))
+    targets = new[:: max(len(new) // _TARGETS, 1)]
+    # Where new objects do not explain their type's growth, an old one swells: the largest.
+    grown_bytes = recorder.recording.censuses[-1].growth[leader][1]
+    if report.kind == "python" and weigh(type(found[0]), new) < grown_bytes / 4:
+        targets = [max(found, key=lambda each: weigh(type(each), [each]))]
     roots = {"the iterator": steps.iterator, "the iterable": steps.iterable, steps.name: steps.make_iterable}
     text, chain = find_chain(targets, roots) or (None, [])
     return Findings(chain=text, filling=_describe_filling(trial, chain))
@@ -74,18 +78,19 @@ def find_line(trial: Trial) -> str | None:
 
 
 def _fewest_steps(trial: Trial) -> int:
-    return min(_FEWEST_STEPS, trial.steps.step // 2 + 1)
+    """Fewer still where a few steps filled the memory cap."""
+    return min(_FEWEST_STEPS, trial.steps.step // 8 + 1)
 
 
 def _run_on(trial: Trial, more_steps: float, seconds: float = np.inf) -> None:
     """Where epochs are short it ends at an epoch's end, as the readings that showed the leak did."""
     steps = trial.steps
     by_epoch = steps.epoch >= EPOCHS_FOR_STEADY - 1
-    first, deadline = steps.step, time.monotonic() + seconds
+    first, fewest, deadline = steps.step, _fewest_steps(trial), time.monotonic() + seconds
     while True:
         ended = steps.advance()
         taken = steps.step - first
-        is_late = taken >= _FEWEST_STEPS and time.monotonic() > deadline
+        is_late = taken >= fewest and time.monotonic() > deadline
         if (taken >= more_steps or is_late) and (ended or not by_epoch):
             return
 
@@ -104,9 +109,10 @@ def _traced_bytes_by_line() -> Counter[tracemalloc.Frame]:
     sizes: Counter[tracemalloc.Frame] = Counter()
     for statistic in tracemalloc.take_snapshot().statistics("traceback"):
         frames = list(reversed(statistic.traceback))
-        is_ours = [frame.filename.startswith(_OWN_FOLDER) for frame in frames]
-        frames = frames[: is_ours.index(True)] if any(is_ours) else frames
-        if frames and frames[-1].filename != tracemalloc.__file__:
+        # Of this package's frames, only those in steps.py lead into the pipeline.
+        ours = next((frame for frame in frames if frame.filename.startswith(_OWN_FOLDER)), None)
+        frames = frames[: frames.index(ours)] if ours else frames
+        if frames and (ours is None or ours.filename == inspect.getfile(Steps)):
             users = (frame for frame in frames if not frame.filename.startswith((*_LIBRARY_FOLDERS, "<frozen")))
             sizes[next(users, frames[0])] += statistic.size
     return sizes

@@ -5,12 +5,15 @@ import itertools
 import operator
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import objgraph
 
 _TENSOR_TYPES = {("tensorflow", "EagerTensor"), ("torch", "Tensor"), ("jaxlib", "ArrayImpl")}
+# Of a longer list only the newest items are followed, or the census would need more memory than the leak.
+_MOST_ITEMS = 10_000_000
 
 
 class Amount(NamedTuple):
@@ -32,16 +35,8 @@ class Tally(NamedTuple):
 
 def take_tally(found: list[Any], leaving_out: list[Any]) -> Tally:
     """`leaving_out` holds the instrument's own plain data, which would otherwise show as growth."""
-    whole, own = _tally(found), _tally(_contents(leaving_out))
+    whole, own = _tally(found), _tally(_reached_from(leaving_out, _without_classes))
     return Tally(whole.objects - own.objects, whole.sizes - own.sizes, whole.tensors)
-
-
-def _contents(level: list[Any]) -> list[Any]:
-    found: dict[int, Any] = {}
-    while level := [each for each in level if id(each) not in found and not isinstance(each, type)]:
-        found.update(zip(map(id, level), level, strict=True))
-        level = referents_of(level)
-    return list(found.values())
 
 
 def _tally(found: list[Any]) -> Tally:
@@ -51,7 +46,7 @@ def _tally(found: list[Any]) -> Tally:
     sizes: Counter[str] = Counter()
     tensors = Amount(0, 0)
     for kind, instances in by_type.items():
-        size = _size(kind, instances)
+        size = weigh(kind, instances)
         sizes[kind.__name__] += size
         if _is_tensor(kind):
             tensors = Amount(tensors.objects + len(instances), tensors.size + size)
@@ -63,25 +58,35 @@ def live_objects() -> list[Any]:
     # With the collector off, garbage stays for good and counts as live.
     if gc.isenabled():
         gc.collect()
-    level = _tracked_objects_but_tuples()
-    found, seen = level.copy(), np.empty(0, np.uintp)
-    referents = referents_of(level)
-    while referents:
-        unlisted = [each for each in referents if not gc.is_tracked(each) or type(each) is tuple]
-        addresses, first = np.unique(np.fromiter(map(id, unlisted), np.uintp, len(unlisted)), return_index=True)
-        is_new = ~np.isin(addresses, seen, assume_unique=True)
-        level = [unlisted[position] for position in first[is_new].tolist()]
-        seen = np.concatenate([seen, addresses[is_new]])
-        found += level
-        referents = referents_of(level)
-    return found
+    tracked = _tracked_objects_but_tuples()
+    return tracked + _reached_from(referents_of(tracked), _unlisted)
 
 
 def referents_of(objects: list[Any]) -> list[Any]:
     """The collector is not told of a view's base, nor of a dict's keys where all are strings."""
     bases = [each.base for each in objects if type(each) is np.ndarray and each.base is not None]
     dicts = [each for each in objects if issubclass(type(each), dict)]
+    objects = [each[-_MOST_ITEMS:] if type(each) is list and len(each) > _MOST_ITEMS else each for each in objects]
     return gc.get_referents(*objects) + bases + list(itertools.chain.from_iterable(map(dict.keys, dicts)))
+
+
+def _reached_from(level: list[Any], choose: Callable[[list[Any]], list[Any]]) -> list[Any]:
+    found: dict[int, Any] = {}
+    while level:
+        chosen = choose(level)
+        distinct = dict(zip(map(id, chosen), chosen, strict=True))
+        new = [each for address, each in distinct.items() if address not in found]
+        found |= distinct
+        level = referents_of(new)
+    return list(found.values())
+
+
+def _unlisted(objects: list[Any]) -> list[Any]:
+    return [each for each in objects if not gc.is_tracked(each) or type(each) is tuple]
+
+
+def _without_classes(objects: list[Any]) -> list[Any]:
+    return [each for each in objects if not isinstance(each, type)]
 
 
 def _tracked_objects_but_tuples() -> list[Any]:
@@ -97,7 +102,7 @@ def _is_tensor(kind: type) -> bool:
     return (str(getattr(kind, "__module__", "")).partition(".")[0], kind.__name__) in _TENSOR_TYPES
 
 
-def _size(kind: type, instances: list[Any]) -> int:
+def weigh(kind: type, instances: list[Any]) -> int:
     try:
         size = sum(map(sys.getsizeof, instances))
         if _is_tensor(kind):

@@ -37,7 +37,7 @@ class Target:
     def describe(self, error: BaseException) -> str:
         """An error that the user's code raised, at its last line in their file."""
         lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(self.path)]
-        place = f"{self.path}:{lines[-1]}" if lines else str(self.path)
+        place = f"{self.path}:{lines[-1]}" if lines else f"while checking {self.__name__}"
         return f"{place}: {type(error).__name__}: {error}"
 
     def _module(self) -> Any:

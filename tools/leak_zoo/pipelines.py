@@ -25,8 +25,10 @@ def _five_stages(leaking):
     """A generator, two maps, a filter and a map of batches, of which one loses 1 kB for each element."""
 
     def visit(stage, value):
-        if stage == leaking:
-            KEPT.append(os.urandom(1000)) if stage % 2 else leak_native(1000)
+        if stage == leaking and stage % 2:
+            KEPT.append(os.urandom(1000))
+        elif stage == leaking:
+            leak_native(1000)
         return value
 
     def through(stage, value):
