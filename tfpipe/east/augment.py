@@ -148,7 +148,7 @@ def _needed_pixels(photo: Photo, matrix: NDArray[np.float64], size: int) -> tupl
     # Bilinear sampling skips pixels below half size, and thin strokes would flicker.
     reduction = min(round(math.sqrt(abs(a * d - b * c)) - 0.25), *pixels.shape[:2])
     if reduction > 1:
-        pixels = cv2.resize(pixels, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA)
+        pixels = np.asarray(cv2.resize(pixels, None, fx=1 / reduction, fy=1 / reduction, interpolation=cv2.INTER_AREA))
     # Quads count from a pixel's corner, the warp from its centre.
     x, y = x + (a + b) / 2 - left, y + (c + d) / 2 - top
     return pixels, np.array([(a, b, x), (c, d, y)]) / max(reduction, 1) - (0, 0, 0.5)

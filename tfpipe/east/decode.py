@@ -73,7 +73,7 @@ def text_cells(score: ArrayLike, geometry: ArrayLike, threshold: float) -> Cells
     cells = Cells(np.stack([rows, columns], axis=1), score[rows, columns].astype(np.float32).ravel(), chosen)
     if not np.abs(chosen).max(initial=0) < _MAX_REACH_PX:
         sound = (np.abs(chosen) < _MAX_REACH_PX).all(axis=1)
-        return Cells(*(field[sound] for field in cells))
+        return Cells._make(field[sound] for field in cells)
     return cells
 
 
@@ -115,7 +115,7 @@ def _average(
 ) -> tuple[Quads, FloatArray, FloatArray]:
     """Each group's quad, score and mass."""
     count = groups.max() + 1 if len(groups) else 0
-    leaders, sizes, masses = np.full(count, -1), np.zeros(count, np.float32), np.zeros(count, np.float32)
+    leaders, sizes, masses = np.full(count, -1), np.zeros(count), np.zeros(count)
     for cell, group in enumerate(groups):
         if leaders[group] < 0 or scores[cell] > scores[leaders[group]]:
             leaders[group] = cell
@@ -155,4 +155,4 @@ def _average(
         for corner in range(4):
             for axis in range(2):
                 quads[group, corner, axis] = sums[group, corner, axis] / weights[group, corner, 0]
-    return quads, masses / sizes, masses
+    return quads, (masses / sizes).astype(np.float32), masses.astype(np.float32)

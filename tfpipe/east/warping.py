@@ -4,6 +4,8 @@ It takes about half the time of `cv2.warpAffine` then `cv2.transform`, and is mo
 is made in three loops, so that only the middle one, which gathers pixels, is not compiled to vector instructions.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +14,9 @@ from tfpipe.east.types import FloatArray, Image
 from tfpipe.east.viewing import PADDING_LEVEL
 
 # Numba widens integers to 64 bits unless each result is narrowed again, which would halve the vector lanes.
-u32, u64, f32 = np.uint32, np.uint64, np.float32
+u32: TypeAlias = np.uint32
+u64: TypeAlias = np.uint64
+f32: TypeAlias = np.float32
 _EVEN_BYTES, _HALVES = u32(0x00FF00FF), u32(0x00800080)
 _PADDING = u32(PADDING_LEVEL * 0x010101)
 

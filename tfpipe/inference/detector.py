@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 import numpy as np
+import PIL.Image
 from numpy.typing import ArrayLike
 
 from tfpipe.east.decode import decode_cells
@@ -18,9 +19,9 @@ from tfpipe.inference.model_file import Precision, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
-from tfpipe.sources.images import MAX_PIXELS, read_image
+from tfpipe.sources.images import MAX_PIXELS, as_rgb, read_image
 
-ImageLike = PathLike | bytes | ArrayLike
+ImageLike = PathLike | bytes | PIL.Image.Image | ArrayLike
 IMAGES_AT_ONCE = 2
 """One image is decoded while the network, which has every core, works on the other."""
 
@@ -96,10 +97,9 @@ class Detector:
 def _as_image(image: ImageLike) -> Image:
     if isinstance(image, str | bytes | os.PathLike):
         return read_image(image)
-    pixels = np.asarray(image.convert("RGBA") if getattr(image, "mode", "RGB") != "RGB" else image)
+    pixels = as_rgb(image) if isinstance(image, PIL.Image.Image) else np.asarray(image)
     if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         raise InputError(f"the image is {pixels.dtype} {list(pixels.shape)}; it must be uint8 [height, width, 3], RGB.")
-    pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] == 4:
-        return (255 - (255 - pixels[..., :3]) * pixels[..., 3:].astype(np.uint16) // 255).astype(np.uint8)
-    return pixels if pixels.shape[2] == 3 else np.repeat(pixels, 3, axis=2)
+    if pixels.shape[2:] == (3,):
+        return pixels
+    return as_rgb(PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))

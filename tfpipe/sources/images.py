@@ -176,7 +176,7 @@ def _decode(picture: ImageFile, file: IO[bytes]) -> Image:
     pixels = None
     if _is_plain(picture):
         pixels = (_decode_jpeg if picture.format == "JPEG" else _decode_png)(_content(file))
-    return _upright(_decode_with_pillow(picture) if pixels is None else pixels, orientation)
+    return _upright(as_rgb(picture) if pixels is None else pixels, orientation)
 
 
 def _decode_jpeg(content: bytes, **settings: str | int) -> Image | None:
@@ -196,7 +196,7 @@ def _decode_png(content: bytes) -> Image | None:
     return None if pixels is None else np.asarray(pixels, np.uint8)
 
 
-def _decode_with_pillow(picture: PIL.Image.Image) -> Image:
+def as_rgb(picture: PIL.Image.Image) -> Image:
     if picture.mode.startswith(("I", "F")):
         picture = _eight_bit_grey(picture)
     if picture.has_transparency_data:

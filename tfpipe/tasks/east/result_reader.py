@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tfpipe.sources.limits import MAX_IMAGE_LABEL_BYTES
 
 _logger = logging.getLogger(__name__)
 _NOTHING = Detections(np.empty((0, 4, 2), np.float32), np.empty(0, np.float32))
-_Opener = Callable[[], IO[bytes]]
+_Opener = Callable[[], IO[Any]]
 
 
 def read_results(results: Path, image_names: Sequence[str]) -> list[Detections]:

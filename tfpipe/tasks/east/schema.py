@@ -68,8 +68,8 @@ def record_size(record: Mapping[str, Any]) -> tuple[int, int]:
 
 def stored_maps(record: Mapping[str, Any], geometry: Geometry) -> Maps:
     maps = blank_maps(record_size(record), geometry)
-    maps.score.flat = np.frombuffer(zlib.decompress(record["maps/score"]), np.uint8)
-    maps.mask.flat = np.frombuffer(zlib.decompress(record["maps/mask"]), np.uint8)
+    maps.score.ravel()[:] = np.frombuffer(zlib.decompress(record["maps/score"]), np.uint8)
+    maps.mask.ravel()[:] = np.frombuffer(zlib.decompress(record["maps/mask"]), np.uint8)
     cells = np.frombuffer(zlib.decompress(record["maps/geometry"]), "<f4")
     maps.geometry[maps.score > 0] = cells.reshape(-1, maps.geometry.shape[-1])
     return maps
