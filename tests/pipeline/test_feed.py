@@ -86,6 +86,11 @@ def test_variable_features_are_padded_with_their_lengths(varied):
     assert batch["valid"].tolist() == [True, True, True, False]
 
 
+def test_batches_that_are_parsed_together_are_each_padded_alone(varied, comparable):
+    batches = feed(varied, 2, shuffle=True)
+    assert comparable(batches) == comparable(batches[number] for number in range(4))
+
+
 def test_a_transform_resumes_exactly_whatever_the_threads_and_budget(numbered, noise, comparable):
     options = {"shuffle": True, "epochs": 3, "transform": noise, "last_batch": "pad"}
     whole = comparable(feed(numbered(10), 4, threads=1, **options))

@@ -21,6 +21,11 @@ def test_read_gives_the_feeds_batches_and_knows_how_many(numbered, varied, compa
         assert dataset.element_spec["id"].shape.as_list() == [None if last_batch == "partial" else 2]
 
 
+def test_workers_with_nothing_to_read_still_step_through_variable_features(varied, comparable):
+    options = {"shard": (7, 8), "last_batch": "pad"}
+    assert comparable(read(varied, 2, **options)) == comparable(feed(varied, 2, **options))
+
+
 def test_an_endless_data_set_fills_batches_across_epochs_and_starts_anew_each_time(numbered):
     dataset = read(numbered(3), 14, epochs=None, tf_map=lambda batch: batch["id"] * 2)
     assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY

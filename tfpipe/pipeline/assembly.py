@@ -10,9 +10,11 @@ from tfpipe.pipeline.transform import Batch, Transform, apply
 from tfpipe.plan import Order, RecordKey
 from tfpipe.plan.plan import Run
 from tfpipe.records import Records
-from tfpipe.records.decoding import Decoder, MisfitError, length_feature
+from tfpipe.records.columns import MisfitError
+from tfpipe.records.decoding import Decoder, length_feature
 from tfpipe.records.features import LENGTH_SUFFIX, VALID, Feature, checked_features, common_features
 from tfpipe.records.framing import Frames
+from tfpipe.records.padding import Batches, UnevenBatches
 from tfpipe.records.schema import common_layout
 
 
@@ -41,37 +43,35 @@ class Assembler:
         if order.pads:
             _add_output(self.outputs, VALID, Feature("bool"))
 
-    @property
-    def joins_batches(self) -> bool:
-        """Whether many batches can be made in one pass, which needs each to be independent of its other rows."""
-        return self.transform is None and not any(feature.variable_axes for feature in self.outputs.values())
+    def assemble(self, run: Run, pieces: list[Piece], sources: np.ndarray | None) -> Batches:
+        """The pieces come in source order, and `sources` says how a mix interleaves them.
 
-    def assemble(self, run: Run, pieces: list[Piece], sources: np.ndarray | None) -> Batch:
-        """Arrays [batches, rows, ...]. The pieces come in source order; `sources` says how a mix interleaves them."""
-        real = run.batches * run.rows_a_batch
-        if not real:
-            batch = self._no_rows()
+        A run that has a transform, or that is short of rows, is one batch.
+        """
+        size = self._order.batch_size
+        if not run.rows_a_batch:
+            batches = _as_batches(self._no_rows())
         elif len(pieces) == 1:
-            batch = self._rows(pieces[0].frames, pieces, None)
+            batches = self._batches(pieces[0].frames, run.batches, pieces, None)
         else:
             places = None if sources is None else np.argsort(np.argsort(sources, kind="stable"))
-            batch = self._rows(_joined(pieces, places), pieces, places)
-        if self._order.pads:
-            batch = self._padded(batch, real, run.batches * self._order.batch_size)
-        return {
-            name: rows.reshape(run.batches, len(rows) // run.batches, *rows.shape[1:]) for name, rows in batch.items()
-        }
+            batches = self._batches(_joined(pieces, places), run.batches, pieces, places)
+        if not self._order.pads:
+            return batches
+        if run.rows_a_batch < size:
+            batches = self._with_padding_rows(first_batch(batches), size - run.rows_a_batch)
+        return {**batches, VALID: np.tile(np.arange(size) < run.rows_a_batch, (run.batches, 1))}
 
-    def _rows(self, frames: Frames, pieces: list[Piece], places: np.ndarray | None) -> Batch:
+    def _batches(self, frames: Frames, batches: int, pieces: list[Piece], places: np.ndarray | None) -> Batches:
         try:
             if self.transform is None:
-                return self.decoder.batch(frames)
+                return self.decoder.batches(frames, batches)
             records = self.decoder.records(frames)
         except MisfitError as error:
             key = self._keys(pieces, places)[error.row]
             source = self._sources[key.source]
             raise source.misfit(source.numbers[key.record], error) from None
-        return apply(self.transform, records, self._keys(pieces, places))
+        return _as_batches(apply(self.transform, records, self._keys(pieces, places)))
 
     def _keys(self, pieces: list[Piece], places: np.ndarray | None) -> list[RecordKey]:
         seed = self._order.seed
@@ -84,17 +84,25 @@ class Assembler:
             # A batch of padding alone takes its sizes from a real record, since a network may refuse empty ones.
             first = self._sources[0]
             frames = first.store.read(np.array([first.numbers[0]]))
-            sample = self._rows(frames, [Piece(0, 0, np.zeros(1, np.int64), frames)], None)
+            sample = first_batch(self._batches(frames, 1, [Piece(0, 0, np.zeros(1, np.int64), frames)], None))
             return {name: rows[:0] for name, rows in sample.items()}
         return {name: feature.zeros((0, *(size or 0 for size in feature.shape))) for name, feature in outputs.items()}
 
-    def _padded(self, batch: Batch, real: int, rows: int) -> Batch:
-        if real < rows:
-            batch = {
-                name: np.concatenate([values, self.outputs[name].zeros((rows - real, *values.shape[1:]))])
-                for name, values in batch.items()
-            }
-        return {**batch, VALID: np.arange(rows) < real}
+    def _with_padding_rows(self, batch: Batch, missing: int) -> Batches:
+        batches: Batches = {}
+        for name, values in batch.items():
+            feature = self.outputs[name]
+            whole = np.concatenate([values, feature.zeros((missing, *values.shape[1:]))])
+            batches[name] = UnevenBatches.of_one(whole) if feature.variable_axes else whole[None]
+        return batches
+
+
+def first_batch(batches: Batches) -> Batch:
+    return {name: next(iter(arrays)) for name, arrays in batches.items()}
+
+
+def _as_batches(batch: Batch) -> Batches:
+    return {name: values[None] for name, values in batch.items()}
 
 
 def _joined(pieces: list[Piece], places: np.ndarray | None) -> Frames:

@@ -5,13 +5,14 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from tfpipe.machine import usable_cores
-from tfpipe.pipeline.assembly import Assembler, Piece
+from tfpipe.pipeline.assembly import Assembler, Piece, first_batch
 from tfpipe.pipeline.budget import memory_budget_bytes
 from tfpipe.pipeline.prefetching import prefetched_runs, source_counts
 from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
 from tfpipe.pipeline.transform import Batch, Transform
 from tfpipe.plan import Order, Plan
 from tfpipe.plan.settings import whole_number
+from tfpipe.records.padding import Batches
 from tfpipe.records.random_access import FeaturesOption
 
 _CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
@@ -52,10 +53,10 @@ class Feed:
             for source, count in enumerate(source_counts(run, slots, len(self.sources)))
             for epoch, records in self.plan.take(source, run.first, count)
         ]
-        return {name: arrays[0] for name, arrays in self.assembler.assemble(run, pieces, slots).items()}
+        return first_batch(self.assembler.assemble(run, pieces, slots))
 
-    def runs(self) -> Generator[Batch]:
-        """Several batches at a time where they are small: arrays [batches, rows, ...]."""
+    def runs(self) -> Generator[Batches]:
+        """Several batches at a time, where they are small and there is no transform."""
         return prefetched_runs(self.plan, self.sources, self.assembler, self.threads, self._prefetch_bytes)
 
 

@@ -1,30 +1,71 @@
 """A feed as a `tf.data.Dataset`. Importing this file loads TensorFlow."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from tfpipe.frameworks import tf
 from tfpipe.pipeline.allocator import restore_thresholds
+from tfpipe.pipeline.assembly import first_batch
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
-from tfpipe.pipeline.tensors import for_tensorflow, tensor_specs
-from tfpipe.pipeline.transform import Batch
+from tfpipe.pipeline.tensors import Tensors, for_tensorflow, tensor_specs
+from tfpipe.records.padding import Batches, UnevenBatches
 
 PREFETCHED = 2
 
 
 def from_feed(batches: Feed) -> Any:
-    plan, is_joined = batches.plan, batches.assembler.joins_batches
+    """Without a transform, whole runs cross from Python and TensorFlow cuts them up, since a crossing is dear."""
+    plan, outputs = batches.plan, batches.assembler.outputs
     rows = None if plan.has_short_batches else plan.order.batch_size
-    specs = tensor_specs(batches.assembler.outputs, *([None, rows] if is_joined else [rows]))
+    specs = tensor_specs(outputs, rows)
+    if batches.assembler.transform is not None:
+        return _generated(batches, lambda run: _converted(first_batch(run)), specs)
+    even = tensor_specs({name: row for name, row in outputs.items() if not row.variable_axes}, None, rows)
+    if len(even) == len(outputs):
+        return _generated(batches, _converted, even).unbatch()
+    uneven = {name: spec for name, spec in specs.items() if name not in even}
+    flat = {name: tf.TensorSpec([None], spec.dtype) for name, spec in uneven.items()}
+    cuts = {name: (tf.TensorSpec([None, None], tf.int64),) * 3 for name in uneven}
 
-    def generate() -> Iterator[Batch]:
+    def packed(run: Batches) -> tuple[Any, ...]:
+        parts = {name: part for name, part in run.items() if isinstance(part, UnevenBatches)}
+        values = _converted({name: part.values for name, part in parts.items()})
+        return _converted({name: run[name] for name in even}), values, {name: _cuts(parts[name]) for name in uneven}
+
+    @tf.autograph.experimental.do_not_convert
+    def unpacked(stacked: Tensors, values: Tensors, run_cuts: Tensors) -> Any:
+        def batch(fixed: Tensors, batch_cuts: Tensors) -> Tensors:
+            cut = {
+                name: tf.reshape(tf.slice(values[name], *ends), shape) for name, (*ends, shape) in batch_cuts.items()
+            }
+            for name, tensor in cut.items():
+                tensor.set_shape(specs[name].shape)
+            return fixed | cut
+
+        return tf.data.Dataset.from_tensor_slices((stacked, run_cuts)).map(batch)
+
+    return _generated(batches, packed, (even, flat, cuts)).flat_map(unpacked)
+
+
+def _generated(batches: Feed, convert: Callable[[Batches], Any], specs: Any) -> Any:
+    def generate() -> Iterator[Any]:
         restore_thresholds()
         with errors_held(), contextlib.closing(batches.runs()) as runs:
-            for run in runs:
-                yield {name: for_tensorflow(arrays if is_joined else arrays[0]) for name, arrays in run.items()}
+            yield from map(convert, runs)
 
     # Prefetching also keeps the generator off the main thread, where TensorFlow would swallow Ctrl-C's exception.
-    dataset = tf.data.Dataset.from_generator(generate, output_signature=specs).prefetch(PREFETCHED)
-    return dataset.unbatch() if is_joined else dataset
+    return tf.data.Dataset.from_generator(generate, output_signature=specs).prefetch(PREFETCHED)
+
+
+def _converted(arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: for_tensorflow(array) for name, array in arrays.items()}
+
+
+def _cuts(part: UnevenBatches) -> tuple[np.ndarray, ...]:
+    """Each batch's start [1], size [1] and shape."""
+    sizes = part.shapes.prod(axis=1, keepdims=True)
+    return np.cumsum(sizes, axis=0) - sizes, sizes, part.shapes

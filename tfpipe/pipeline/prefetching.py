@@ -9,10 +9,10 @@ import numpy as np
 
 from tfpipe.pipeline.assembly import Assembler, Piece
 from tfpipe.pipeline.source import Source
-from tfpipe.pipeline.transform import Batch
 from tfpipe.plan import Plan, Window
 from tfpipe.plan.plan import Run
 from tfpipe.records.framing import Frames
+from tfpipe.records.padding import Batches
 
 # Batches are parsed together up to this size, which spreads Python's and TensorFlow's cost for each call.
 _RUN_BYTES = 8 << 20
@@ -22,8 +22,8 @@ _PARSING_THREADS = 4  # Without a transform, more would only hold more memory.
 
 def prefetched_runs(
     plan: Plan, sources: Sequence[Source], assembler: Assembler, threads: int, budget_bytes: int
-) -> Generator[Batch]:
-    """Arrays [batches, rows, ...], in the plan's order. Closing the generator stops the threads.
+) -> Generator[Batches]:
+    """Runs of batches, in the plan's order. Closing the generator stops the threads.
 
     They are Python's own threads, which the interpreter waits for before it shuts down, so a transform is never
     caught inside a native library at exit.
@@ -32,7 +32,7 @@ def prefetched_runs(
         threads = min(threads, _PARSING_THREADS)
     fetchers = ThreadPoolExecutor(len(sources), "tfpipe-fetch")
     assemblers = ThreadPoolExecutor(threads, "tfpipe-batch")
-    pending: collections.deque[Future[Batch]] = collections.deque()
+    pending: collections.deque[Future[Batches]] = collections.deque()
     depth = min(2, threads)  # Until the size of a result is known.
     try:
         cursors = [_Cursor(plan, number, source, fetchers) for number, source in enumerate(sources)]
@@ -91,7 +91,7 @@ class _Cursor:
             self._taken, count = self._taken + size, count - size
 
 
-def _assemble(assembler: Assembler, run: Run, claims: list[_Claim], slots: np.ndarray | None) -> Batch:
+def _assemble(assembler: Assembler, run: Run, claims: list[_Claim], slots: np.ndarray | None) -> Batches:
     pieces = [
         Piece(source, window.epoch, window.records[part], frames.result().select(part))
         for source, window, frames, part in claims
@@ -100,7 +100,7 @@ def _assemble(assembler: Assembler, run: Run, claims: list[_Claim], slots: np.nd
 
 
 def _longest_run(plan: Plan, sources: Sequence[Source], assembler: Assembler) -> int:
-    if not assembler.joins_batches:
+    if assembler.transform is not None:
         return 1
     record_bytes = max(source.records.mean_record_bytes for source in sources)
     # A small data set would need a fetch for each of the many epochs in a long run.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.frameworks import tf
-from tfpipe.pipeline.assembly import Piece
+from tfpipe.pipeline.assembly import Piece, first_batch
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
 from tfpipe.pipeline.servers import reachable_address
@@ -72,8 +72,8 @@ def _transformed(batches: Feed, *parts: Any) -> Tensors:
                 Piece(int(sources[row]), int(epochs[row]), records[row : row + 1], Frames.around(payload))
                 for row, payload in enumerate(payloads)
             ]
-            batch = assembler.assemble(Run(0, 1, len(pieces)), pieces, None)
-            return [for_tensorflow(batch[name][0]) for name in assembler.outputs]
+            batch = first_batch(assembler.assemble(Run(0, 1, len(pieces)), pieces, None))
+            return [for_tensorflow(batch[name]) for name in assembler.outputs]
 
     dtypes = [spec.dtype for spec in tensor_specs(assembler.outputs).values()]
     return dict(zip(assembler.outputs, tf.numpy_function(transform, parts, dtypes), strict=True))

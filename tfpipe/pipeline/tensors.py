@@ -35,7 +35,7 @@ def tensor_specs(features: Features, *leading: int | None) -> Tensors:
 
 
 def parse(payloads: Any, features: Features) -> Tensors:
-    """What `Decoder.batch` gives, for a vector of serialised Examples."""
+    """What `Decoder.batches` gives, for one batch as a vector of serialised Examples."""
     wanted = {name: _list_of(feature) for name, feature in features.items()}
     for name, feature in features.items():
         if feature.needs_stored_shape:

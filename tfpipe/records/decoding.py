@@ -6,20 +6,13 @@ from typing import Any
 import numpy as np
 
 from tfpipe.records import wire
+from tfpipe.records.columns import MisfitError, convert, extract, objects
 from tfpipe.records.features import LENGTH_SUFFIX, SHAPE_SUFFIX, STEP_LENGTHS_SUFFIX, Feature, Features, Layout
 from tfpipe.records.framing import FOOTER_BYTES, HEADER_BYTES, Frames
+from tfpipe.records.padding import Batches, padded
 
 _NO_NAMES = np.empty((0, 2), np.int64)
-_NO_STEPS = np.empty(0, np.int64)
 _NOT_AN_EXAMPLE = "it is not a tf.train.Example; features='raw' gives its bytes"
-
-
-class MisfitError(Exception):
-    """A sound record does not hold what the features say. The caller knows which record the row is."""
-
-    def __init__(self, problem: str, row: int = 0) -> None:
-        super().__init__(problem)
-        self.row = int(row)
 
 
 class Decoder:
@@ -53,27 +46,29 @@ class Decoder:
             if kind == wire.FLOATS and dtype == "float32" and first >= 0 and not steps:
                 values = np.frombuffer(data, np.float32, count, first).copy()
             elif is_step_lengths:
-                values = _extract(data, table[column : column + 1], kind, count, steps)[1]
+                values = extract(data, table[column : column + 1], kind, count, steps)[1]
             else:
-                values = _convert(
-                    name, feature, data, kind, _extract(data, table[column : column + 1], kind, count, steps)[0]
+                values = convert(
+                    name, feature, data, kind, extract(data, table[column : column + 1], kind, count, steps)[0]
                 )
             if feature.variable_axes or len(values) != feature.fixed_size:
                 shape = self._shape(name, feature, len(values), data, table)
             record[name] = values.reshape(shape) if shape else values[0]
         return record
 
-    def batch(self, frames: Frames) -> dict[str, np.ndarray]:
-        """A feature of variable shape is padded, and `name/length` gives its sizes along the variable axes."""
+    def batches(self, frames: Frames, batches: int) -> Batches:
+        """Equal batches, parsed in one pass. `name/length` gives a padded feature's sizes along its variable axes."""
         rows = len(frames.sizes)
         if self.layout == Layout.RAW:
-            return dict.fromkeys(self.features, _objects([frames.payload(row) for row in range(rows)]))
+            return dict.fromkeys(
+                self.features, objects([frames.payload(row) for row in range(rows)]).reshape(batches, -1)
+            )
         table = np.zeros((rows, len(self._hashes), wire.FIELDS), np.int64)
         row, _ = wire.locate(*frames, self._hashes, table, _NO_NAMES)
         if row >= 0:
             raise MisfitError(_NOT_AN_EXAMPLE, row)
         try:
-            return self._columns_of(frames.data, table)
+            return self._columns_of(frames.data, table, batches)
         except MisfitError:
             self.records(frames)  # Finds the row.
             raise
@@ -87,32 +82,32 @@ class Decoder:
                 raise MisfitError(str(error), row) from None
         return records
 
-    def _columns_of(self, data: np.ndarray, table: np.ndarray) -> dict[str, np.ndarray]:
-        batch = {}
+    def _columns_of(self, data: np.ndarray, table: np.ndarray, batches: int) -> Batches:
+        batch: Batches = {}
+        leading = batches, len(table) // batches
         for name, feature, place, is_step_lengths in self._entries:
             column = np.ascontiguousarray(table[:, place])
             counts, kinds = column[:, wire.COUNT], column[:, wire.KIND]
             kind = int(kinds[counts.argmax()])
             if len(odd := np.flatnonzero((kinds != kind) & (counts > 0))):
                 raise MisfitError(f"{name!r} is stored as another type than in the records around it", odd[0])
-            stored, step_lengths = _extract(data, column, kind, int(counts.sum()), int(column[:, wire.STEPS].sum()))
+            stored, step_lengths = extract(data, column, kind, int(counts.sum()), int(column[:, wire.STEPS].sum()))
             if is_step_lengths:
                 values, counts = step_lengths, column[:, wire.STEPS]
             else:
-                values = _convert(name, feature, data, kind, stored)
+                values = convert(name, feature, data, kind, stored)
                 if kind == wire.BYTES and not feature.is_text:
                     ends = np.append(0, np.cumsum(stored[:, 1]))[np.cumsum(counts)]
                     counts = np.diff(ends, prepend=0) // values.itemsize
             if not feature.variable_axes:
                 if (counts != feature.fixed_size).any():
                     raise MisfitError(f"{name!r} does not fit {feature}")
-                batch[name] = values.reshape(len(table), *feature.shape)
+                batch[name] = values.reshape(*leading, *feature.shape)
             else:
                 shapes = self._shapes(name, feature, counts, data, table)
-                batch[name] = _padded(values, shapes, feature)
-                batch[name + LENGTH_SUFFIX] = shapes[:, feature.variable_axes].reshape(
-                    -1, *length_feature(feature).shape
-                )
+                batch[name] = padded(values, shapes, feature, batches)
+                lengths = shapes[:, feature.variable_axes]
+                batch[name + LENGTH_SUFFIX] = lengths.reshape(*leading, *length_feature(feature).shape)
         return batch
 
     def _shape(self, name: str, feature: Feature, count: int, data: np.ndarray, table: np.ndarray) -> tuple[int, ...]:
@@ -121,7 +116,7 @@ class Decoder:
             kind, rank, *_, steps = column[0].tolist()
             if kind != wire.INTEGERS:
                 raise MisfitError(f"{feature} leaves the shape of {name!r} open, and it has no {name + SHAPE_SUFFIX!r}")
-            shape = tuple(_extract(data, column, kind, rank, steps)[0].tolist())
+            shape = tuple(extract(data, column, kind, rank, steps)[0].tolist())
         else:
             shape = tuple(count // feature.fixed_size if size is None else size for size in feature.shape)
         if math.prod(shape) != count or min(shape, default=0) < 0 or not feature.fits(shape):
@@ -146,60 +141,3 @@ class Decoder:
 def length_feature(feature: Feature) -> Feature:
     axes = len(feature.variable_axes)
     return Feature("int64", () if axes == 1 else (axes,))
-
-
-def _extract(data: np.ndarray, column: np.ndarray, kind: int, count: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """(the values, or [n, (start, size)] for bytes; the number of them in each step of a sequence)."""
-    out = np.empty(count * wire.VALUE_BYTES[kind], np.uint8)
-    step_lengths = np.empty(steps, np.int64) if steps else _NO_STEPS
-    wire.extract(data, column, kind, out, step_lengths)
-    values = out.view(np.float32 if kind == wire.FLOATS else np.int64)
-    return values.reshape(-1, 2) if kind == wire.BYTES else values, step_lengths
-
-
-def _convert(name: str, feature: Feature, data: np.ndarray, kind: int, stored: np.ndarray) -> np.ndarray:
-    """Flat values of the feature's dtype."""
-    dtype = feature.numpy_dtype
-    if not len(stored):
-        return np.empty(0, dtype)
-    if kind == wire.BYTES and feature.is_text:
-        view = data.data
-        if feature.dtype == "bytes":
-            return _objects([view[start : start + size].tobytes() for start, size in stored.tolist()])
-        try:
-            return _objects([str(view[start : start + size], "utf-8") for start, size in stored.tolist()])
-        except UnicodeDecodeError:
-            raise MisfitError(f"{name!r} is not UTF-8 text; read it as 'bytes'") from None
-    if kind == wire.BYTES and len(stored) == 1 and stored[0, 1] % dtype.itemsize == 0:
-        return data[stored[0, 0] :][: stored[0, 1]].copy().view(dtype)
-    if kind == wire.BYTES and not (stored[:, 1] % dtype.itemsize).any():
-        joined = Frames.empty(stored[:, 1].copy())
-        Frames(data, stored[:, 0].copy(), joined.sizes).copy_to(joined)
-        return joined.data.view(dtype)
-    if kind != wire.BYTES and stored.dtype == dtype:
-        return stored
-    if kind != wire.BYTES and dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            values = stored.astype(dtype)
-            is_exact = values.astype(stored.dtype).tobytes() == stored.tobytes()
-        if is_exact:
-            return values
-    raise MisfitError(f"{name!r} holds {wire.KIND_NAMES[kind]} values that cannot be read as {feature.dtype}")
-
-
-def _objects(items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))
-
-
-def _padded(values: np.ndarray, shapes: np.ndarray, feature: Feature) -> np.ndarray:
-    largest = shapes.max(axis=0).tolist()
-    padded = feature.zeros((len(shapes), *largest))
-    if feature.variable_axes == (0,) and padded.size < 64 * len(shapes):
-        padded[np.arange(largest[0]) < shapes[:, :1]] = values.reshape(shapes[:, 0].sum(), *largest[1:])
-        return padded
-    taken = 0
-    for row, shape in enumerate(shapes.tolist()):
-        count = math.prod(shape)
-        padded[(row, *map(slice, shape))] = values[taken : taken + count].reshape(shape)
-        taken += count
-    return padded

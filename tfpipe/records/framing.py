@@ -6,7 +6,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.records.crc import masked_crc
-from tfpipe.records.native import address_of, copy_spans, kernel, load32, load64, store32, store64
+from tfpipe.records.native import address_of, brief_kernel, copy_spans, kernel, load32, load64, store32, store64
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
@@ -96,7 +96,7 @@ def _examine(frame: int, available: int) -> tuple[int, int]:
     return SOUND if sound else BAD_PAYLOAD, length + FRAME_BYTES
 
 
-@kernel
+@brief_kernel
 def check_frame(data: Any, start: int, size: int) -> int:
     """The finding for a frame that an index places here."""
     finding, found_size = _examine(address_of(data) + start, size)

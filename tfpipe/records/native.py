@@ -11,6 +11,8 @@ from numba import types
 from numba.extending import intrinsic
 
 kernel: Callable[[Any], Any] = numba.njit(cache=True, nogil=True)
+# For the work of one record, which is over sooner than another thread would hand the GIL back.
+brief_kernel: Callable[[Any], Any] = numba.njit(cache=True)
 copy_bytes = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 

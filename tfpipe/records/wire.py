@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.records.framing import FOOTER_BYTES, HEADER_BYTES
-from tfpipe.records.native import address_of, copy_bytes, kernel, load8, store64
+from tfpipe.records.native import address_of, brief_kernel, copy_bytes, kernel, load8, store64
 
 # A list's kind is its field number in `tf.train.Feature`.
 MALFORMED, ABSENT, BYTES, FLOATS, INTEGERS = range(-1, 4)
@@ -115,7 +115,7 @@ def name_hash(name: Any) -> int:
     return _hash(address_of(name), address_of(name) + len(name))
 
 
-@kernel
+@brief_kernel
 def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others: Any) -> int:
     """Fills the zeroed `table` [features, FIELDS] for one frame, in the order of the sorted name `hashes`.
 
@@ -190,6 +190,11 @@ def extract(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> N
             _values(base, start, stop, at)
         at += column[row, COUNT] * VALUE_BYTES[kind]
         lengths_at += column[row, STEPS] * 8
+
+
+@brief_kernel
+def extract_briefly(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> None:
+    extract(data, column, kind, out, step_lengths)
 
 
 def sorted_hashes(names: list[str]) -> tuple[np.ndarray, dict[str, int]]:
