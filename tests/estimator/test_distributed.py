@@ -14,11 +14,11 @@ from tfpipe.estimator import Estimator, is_chief
 DATA_SETS = {"one_shard": (7, 1), "uneven_shards": (10, 3), "fewer_than_workers": (1, 1)}
 
 
-def start_workers(name, *arguments):
+def start_workers(name, *arguments, count=2):
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
-    configs = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(2)]
+    configs = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(count)]
     return [toys.start_job(name, *arguments, TF_CONFIG=json.dumps(config)) for config in configs]
 
 
@@ -88,9 +88,9 @@ def test_a_killed_then_a_stalled_worker_end_the_job_and_restarts_end_as_an_unbro
     finish_all([other], -signal.SIGKILL)
     assert "lost another worker" in toys.finish(chief, 1)
 
-    chief, other = start_workers("everything", tmp_path, "SIGSTOP", 9, 15)
+    chief, other = start_workers("everything", tmp_path, "SIGSTOP", 9, 12)
     try:
-        assert "did not answer in 15 s" in toys.finish(chief, 1)
+        assert "did not answer in 12 s" in toys.finish(chief, 1)
     finally:
         other.kill()
         other.communicate()
@@ -103,6 +103,11 @@ def test_a_killed_then_a_stalled_worker_end_the_job_and_restarts_end_as_an_unbro
 def test_sigterm_to_one_worker_saves_and_ends_all(tmp_path):
     finish_all(start_workers("everything", tmp_path, "SIGTERM", 3), 128 + signal.SIGTERM)
     assert Estimator(toys.stateful, tmp_path).global_step == 3
+
+
+def test_a_worker_that_never_starts_ends_the_job(tmp_path):
+    (stderr,) = finish_all(start_workers("everything", tmp_path, "SIGINT", 0, 1, count=1), 1)
+    assert "not all the others joined" in stderr
 
 
 def test_a_chief_task_comes_before_the_workers(monkeypatch):

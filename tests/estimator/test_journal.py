@@ -47,6 +47,6 @@ def test_progress_lines_give_loss_speed_wait_memory_and_time_left(tmp_path, monk
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     monkeypatch.setattr(monitor, "_SECONDS_BETWEEN_NOTES", 0)
     with caplog.at_level(logging.INFO, "tfpipe"):
-        Estimator(toys.linear, tmp_path).train(toys.endless, steps=2)
-    for part in ("step 1/2", " left", "loss ", "examples/s", "input wait", "RSS"):
-        assert part in caplog.messages[0]
+        Estimator(toys.linear, tmp_path).train(toys.endless, steps=3)
+    for part in ("step 2/3", " left", "loss ", "examples/s", "input wait", "RSS"):
+        assert part in caplog.messages[1]

@@ -1,5 +1,6 @@
 """`tfpipe train`"""
 
+import logging
 import math
 from pathlib import Path
 from typing import Annotated
@@ -33,14 +34,18 @@ def command(
     images: ImagesOption = None,
     label_format: FormatOption = None,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out images whose labels have errors.")] = False,
+    data_service: Annotated[str | None, typer.Option(help="HOST:PORT of a tf.data service to read through.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, or resume its training."""
     lengths = given(max_steps=max_steps, epochs=epochs, minutes=minutes)
     if len(lengths) > 1:
         raise InputError("give only one of --max-steps, --epochs and --minutes.")
+    from tfpipe.estimator import is_chief
     from tfpipe.tasks.training import train
 
+    if not is_chief():
+        logging.getLogger("tfpipe").setLevel(logging.WARNING)
     settings = given(
         init=init,
         backbone=backbone,
@@ -51,9 +56,10 @@ def command(
         augmentation=given(sizes=size) or None,
         optimizer=given(learning_rate=learning_rate) or None,
     )
-    labels = given(images=images, format=label_format, skip_bad=skip_bad)
-    result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **labels, **settings, **lengths)
-    text = f"trained to step {result['steps']}; best on validation: {metrics_text(result['best'])}"
+    reading = given(images=images, format=label_format, skip_bad=skip_bad, data_service=data_service)
+    result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **reading, **settings, **lengths)
+    outcome = "already done at" if result["resumed_from"] == result["steps"] else "trained to"
+    text = f"{outcome} step {result['steps']}; best on validation: {metrics_text(result['best'])}"
     report(result, f"{text}\nmodel: {model_dir}", as_json)
 
 

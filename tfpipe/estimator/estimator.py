@@ -65,6 +65,11 @@ class Estimator:
         return self._workers.is_chief
 
     @property
+    def replicas(self) -> int:
+        """The devices that train, on all workers together."""
+        return self._workers.local_replicas * self._workers.shard[1]
+
+    @property
     def global_step(self) -> int:
         checkpoint = load_latest(self.model_dir)
         return checkpoint.state.step if checkpoint else 0

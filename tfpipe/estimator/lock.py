@@ -1,6 +1,7 @@
 """One job per model folder."""
 
 import contextlib
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.workers import is_chief
 from tfpipe.files import PathLike
 
+_LOCK_FILE = ".lock"
+
 
 @contextlib.contextmanager
 def lock_model_dir(model_dir: PathLike) -> Iterator[None]:
@@ -17,8 +20,12 @@ def lock_model_dir(model_dir: PathLike) -> Iterator[None]:
     if not is_chief():
         yield
         return
-    Path(model_dir).mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(Path(model_dir).resolve() / ".lock", is_singleton=True)
+    folder = Path(model_dir).resolve()
+    if folder.is_file():
+        raise InputError(f"{model_dir} is a file; a run needs a folder.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / _LOCK_FILE, is_singleton=True)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -26,4 +33,6 @@ def lock_model_dir(model_dir: PathLike) -> Iterator[None]:
     try:
         yield
     finally:
+        if is_new and all(path.name.endswith(_LOCK_FILE) for path in folder.glob("*")):
+            shutil.rmtree(folder, ignore_errors=True)
         lock.release()

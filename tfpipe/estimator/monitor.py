@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from tfpipe.estimator.journal import TRAINING, Journal, evaluation_kind
 from tfpipe.estimator.specs import EvalSpec, RunConfig
 from tfpipe.estimator.trainer import StepResult
 from tfpipe.memory import Watcher
-from tfpipe.progress import progress
+from tfpipe.progress import Advance, progress
 
 _logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _NOTE = "loss {loss:.4g}, {examples_per_second:,.1f} examples/s, input wait {inp
 class _Window:
     """Sums over the steps since some figures were last given."""
 
+    steps: int = 0
     finite_steps: int = 0
     loss: float = 0.0
     gradient_norm: float = 0.0
@@ -38,6 +40,7 @@ class _Window:
     learning_rate: float | None = None
 
     def add(self, result: StepResult, rows: int, seconds: float, seconds_waited: float) -> None:
+        self.steps += 1
         if result.is_finite:
             self.finite_steps += 1
             self.loss += result.loss
@@ -48,14 +51,14 @@ class _Window:
         self.learning_rate = result.learning_rate
 
     def figures(self, state: State) -> dict[str, Any]:
-        steps = self.finite_steps or float("nan")
+        steps, seconds = self.finite_steps or math.nan, self.seconds or math.nan
         return {
             "loss": self.loss / steps,
             "gradient_norm": self.gradient_norm / steps,
             "learning_rate": self.learning_rate,
             "skipped_steps": state.skipped_steps,
-            "examples_per_second": self.rows / self.seconds,
-            "input_wait": self.seconds_waited / self.seconds,
+            "examples_per_second": self.rows / seconds,
+            "input_wait": self.seconds_waited / seconds,
             "rss_mib": psutil.Process().memory_info().rss >> 20,
         }
 
@@ -71,15 +74,17 @@ class Monitor:
         self._kinds = [TRAINING, *([evaluation_kind(eval_spec.name)] if eval_spec else [])]
         self._journal = Journal(model_dir)
         self._line, self._summary, self._note = _Window(), _Window(), _Window()
+        self._bar = contextlib.ExitStack()
+        self._advance: Advance | None = None
 
     @contextlib.contextmanager
     def showing(self, max_steps: int | None) -> Iterator[None]:
         if self._is_chief:
             self._journal.rewind(self._state.step, self._kinds)
         recording = self._model_dir / "memory.jsonl" if self._is_chief else None
-        bar: Any = progress("step", max_steps, self._state.step) if self._is_chief else contextlib.nullcontext()
+        self._max_steps = max_steps
         self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
-        with bar as self._advance, self._watcher:
+        with self._watcher, self._bar:
             yield
 
     def after_step(self, result: StepResult, rows: int, started: float, seconds_waited: float) -> None:
@@ -88,13 +93,19 @@ class Monitor:
         if not self._is_chief:
             return
         seconds = time.perf_counter() - started
+        if self._advance is None:
+            # The first step builds and traces the model, which says nothing about the speed of the rest.
+            self._advance = self._bar.enter_context(progress("step", self._max_steps, step))
+            count, rows, seconds, seconds_waited = 0, 0, 0.0, 0.0
+        else:
+            count = 1
         for window in (self._line, self._summary, self._note):
             window.add(result, rows, seconds, seconds_waited)
         self._write(step % self._config.log_step_count_steps == 0, step % self._config.save_summary_steps == 0)
         note = ""
         if self._note.seconds >= _SECONDS_BETWEEN_NOTES:
             note, self._note = _NOTE.format(**self._note.figures(self._state)), _Window()
-        self._advance(1, note)
+        self._advance(count, note)
 
     def after_evaluation(self, metrics: Metrics) -> None:
         if self._is_chief:
@@ -113,9 +124,9 @@ class Monitor:
 
     def _write(self, line: bool, summary: bool) -> None:
         state = self._state
-        if line and self._line.rows:
+        if line and self._line.steps:
             self._journal.write_line(TRAINING, state.step, self._line.figures(state))
             self._line = _Window()
-        if summary and self._summary.rows:
+        if summary and self._summary.steps:
             self._journal.write_scalars(TRAINING, state.step, self._summary.figures(state))
             self._summary = _Window()

@@ -41,6 +41,8 @@ class RunConfig:
             require_count(name, getattr(self, name))
         require_count("tf_random_seed", self.tf_random_seed, least=0)
         require("worker_timeout_secs", self.worker_timeout_secs, self.worker_timeout_secs > 0, "above 0")
+        seconds = self.save_checkpoints_secs
+        require("save_checkpoints_secs", seconds, seconds is None or seconds >= 0, "0 or more")
         if self.save_checkpoints_steps is not None and self.save_checkpoints_secs is not None:
             raise InputError("Both save_checkpoints_steps and save_checkpoints_secs are given; choose one.")
 

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import json
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -32,11 +34,27 @@ def _mirror_gpus() -> Any:
 @functools.cache
 def _join_cluster(timeout_secs: float) -> Any:
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs)
+    joined: Future[Any] = Future()
+
+    def join() -> None:
+        try:
+            joined.set_result(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+        except Exception as error:
+            joined.set_exception(error)
+
+    # TensorFlow waits for the other workers without end, and deaf to Ctrl-C.
+    threading.Thread(target=join, daemon=True).start()
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-    except RuntimeError as error:
+        return joined.result(timeout_secs)
+    except TimeoutError:
+        raise TrainingError(
+            f"Worker {own_shard()[0]} waited {timeout_secs:g} s and not all the others joined. "
+            "Start every task in TF_CONFIG, and check that their addresses reach each other."
+        ) from None
+    except (RuntimeError, tf.errors.OpError) as error:
         raise InputError(
-            f"Could not join the cluster in TF_CONFIG ({error}). Make the Estimator before any other use of TensorFlow."
+            f"Could not join the cluster in TF_CONFIG ({error}). Its port must be free, and the Estimator made "
+            "before any other use of TensorFlow."
         ) from error
 
 

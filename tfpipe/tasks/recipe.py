@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import tomli_w
 
 from tfpipe.errors import InputError
-from tfpipe.estimator import OptimizerSettings, Schedule, StepSettings
+from tfpipe.estimator import OptimizerSettings, RunConfig, Schedule, StepSettings
 from tfpipe.files import atomic_path
 from tfpipe.settings import as_plain, updated
 
@@ -25,22 +25,27 @@ class Recipe:
     max_steps: int | None = None
     epochs: float | None = None
     minutes: float | None = None
-    evaluations: int = 5
-    """How many are spread over the run. The last is at its end."""
+    evaluations: int | None = None
+    """How many are spread over the run. The last is at its end. Left out: five, or fewer in a very short run."""
     patience: int = 0
     """Stop after this many evaluations without a better score; 0 never stops early."""
     seed: int = 0
+    checkpoint_secs: float | None = RunConfig.save_checkpoints_secs
+    """Between checkpoints, besides the one after each evaluation."""
+    worker_timeout_secs: float = RunConfig.worker_timeout_secs
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: Schedule = Schedule()
     step: StepSettings = StepSettings()
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "evaluations", *_LENGTHS):
+        for name in ("batch_size", "evaluations", "checkpoint_secs", "worker_timeout_secs", *_LENGTHS):
             if (value := getattr(self, name)) is not None and value <= 0:
                 raise InputError(f"`{name}` is {value}; it must be above 0.")
         for name in ("patience", "seed"):
             if (value := getattr(self, name)) < 0:
                 raise InputError(f"`{name}` is {value}; it must be 0 or more.")
+        if self.epochs and self.minutes:
+            raise InputError("both `epochs` and `minutes` are given; choose one.")
 
 
 _Recipe = TypeVar("_Recipe", bound=Recipe)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tfpipe.estimator import Hook
+from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import keras
 from tfpipe.pipeline import feed, read
 from tfpipe.records import Records
@@ -23,6 +24,11 @@ class Task(abc.ABC):
     def __init__(self, recipe: Any, training: Mapping[Records, float], validation: Records) -> None: ...
 
     @property
+    def fills_a_cache(self) -> bool:
+        """Whether memory is meant to grow through the first epoch."""
+        return False
+
+    @property
     @abc.abstractmethod
     def network(self) -> str:
         """In words. A run resumes only with the same."""
@@ -34,7 +40,7 @@ class Task(abc.ABC):
     def model_fn(self) -> keras.Model: ...
 
     @abc.abstractmethod
-    def train_input(self, shard: Shard, start_batch: int) -> Iterable[Any]: ...
+    def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]: ...
 
     @abc.abstractmethod
     def eval_input(self, shard: Shard) -> Iterable[Any]: ...
@@ -47,7 +53,7 @@ class Task(abc.ABC):
 
     def export(self, model: keras.Model, folder: Path) -> None:
         if runs_on_tensorflow():
-            model.export(str(folder), format="tf_saved_model", verbose=False)
+            write_saved_model(model, folder)
 
     def hooks(self) -> Sequence[Hook]:
         return ()

@@ -1,11 +1,14 @@
 """What the user names as data, opened as training and validation records."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
+
 from tfpipe.errors import InputError
+from tfpipe.estimator.checkpoints import list_checkpoints
 from tfpipe.files import PathLike
 from tfpipe.records import Records, find_splits, is_data_set
 from tfpipe.tasks.generate import DataRequest, generate, is_current
@@ -16,7 +19,6 @@ _LEAST_TO_HOLD_OUT = 5
 
 
 class TrainingData(NamedTuple):
-    task: str
     training: dict[Records, float]
     validation: Records
 
@@ -26,29 +28,34 @@ class TrainingData(NamedTuple):
         return {"training data": ", ".join(parts), "validation data": _described(self.validation)}
 
 
+def task_of(paths: Sequence[PathLike]) -> str:
+    """What the data is for, known before any of it is sharded."""
+    tasks = set()
+    for splits in (stored_splits(Path(path)) for path in paths):
+        tasks.add(Records(next(iter(splits.values()))).metadata.get("task") if splits else DataRequest.dataset)
+    if len(tasks) > 1 or None in tasks:
+        finding = "were not all made by `tfpipe gen-data`" if None in tasks else "are for different tasks"
+        named = ", ".join(map(str, paths))
+        raise InputError(f"{named}: the records {finding}. For records of your own, use `tfpipe.estimator`.")
+    return str(tasks.pop())
+
+
 def open_training_data(
-    data: Mapping[PathLike, float], val: PathLike | None, shards_folder: Path, label_options: Mapping[str, Any]
+    data: Mapping[PathLike, float], val: PathLike | None, model_dir: Path, label_options: Mapping[str, Any]
 ) -> TrainingData:
-    """Labelled images are written as shards in `shards_folder`, read with `label_options`. A test split is never used.
+    """Labelled images are written as shards in `model_dir`, read with `label_options`. A test split is never used.
 
     Without `val`, the first data set's validation split is taken, or else the last tenth of its records.
     """
-    opened = [
-        _splits(Path(path), shards_folder / f"data-{number}", label_options) for number, path in enumerate(data, 1)
-    ]
+    opened = [_splits(Path(path), model_dir, f"data-{number}", label_options) for number, path in enumerate(data, 1)]
     training = [_pick(splits, ("", "train"), path) for splits, path in zip(opened, data, strict=True)]
     if val is not None:
-        validation = _pick(_splits(Path(val), shards_folder / "val", label_options), ("", *_VALIDATION_NAMES), val)
+        validation = _pick(_splits(Path(val), model_dir, "val", label_options), ("", *_VALIDATION_NAMES), val)
     elif opened[0].keys() & _VALIDATION_NAMES:
         validation = _pick(opened[0], _VALIDATION_NAMES, next(iter(data)))
     else:
         training[0], validation = _hold_out(training[0])
-    tasks = {source.metadata.get("task") for source in (*training, validation)}
-    if len(tasks) > 1 or None in tasks:
-        finding = "were not all made by `tfpipe gen-data`" if None in tasks else "are for different tasks"
-        named = ", ".join(map(str, [*data, val] if val else data))
-        raise InputError(f"{named}: the records {finding}. For records of your own, use `tfpipe.estimator`.")
-    return TrainingData(tasks.pop(), dict(zip(training, data.values(), strict=True)), validation)
+    return TrainingData(dict(zip(training, data.values(), strict=True)), validation)
 
 
 def stored_splits(path: Path) -> dict[str, Path]:
@@ -58,13 +65,26 @@ def stored_splits(path: Path) -> dict[str, Path]:
     return {"": path} if is_data_set(path) else find_splits(path)
 
 
-def _splits(path: Path, shards: Path, label_options: Mapping[str, Any]) -> dict[str, Path]:
+def _splits(path: Path, model_dir: Path, name: str, label_options: Mapping[str, Any]) -> dict[str, Path]:
     if splits := stored_splits(path):
         return splits
-    request = DataRequest(path, **label_options)
-    if not is_current(request, shards):
-        generate(request, shards, delete=True)
+    request, shards = DataRequest(path, **label_options), model_dir / "shards" / name
+    # Of several workers, the first to come writes the shards and the others wait for it.
+    with filelock.FileLock(model_dir / ".shards.lock"):
+        if not is_current(request, shards):
+            if shards.exists() and list_checkpoints(model_dir):
+                raise _other_images(path, shards)
+            generate(request, shards, delete=True)
     return stored_splits(shards)
+
+
+def _other_images(path: Path, shards: Path) -> InputError:
+    records = [Records(folder) for folder in stored_splits(shards).values()]
+    before = f"{sum(map(len, records))} images from {records[0].metadata['source']}" if records else "other images"
+    return InputError(
+        f"{path}: its images, labels or options differ from those that the run began with ({before}). "
+        f"Give {shards} as the data to resume with those, or use another model folder."
+    )
 
 
 def _pick(splits: Mapping[str, Path], names: tuple[str, ...], given: PathLike) -> Records:

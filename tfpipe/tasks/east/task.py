@@ -73,6 +73,10 @@ class EastTask(Task):
     def network(self) -> str:
         return f"EAST {self._description.backbone} {self._description.geometry}"
 
+    @property
+    def fills_a_cache(self) -> bool:
+        return self._recipe.cache_images
+
     def prepare_first_run(self) -> None:
         self._initial_weights = initial_weights(
             self._recipe.init, self._description.backbone, self._description.geometry
@@ -84,7 +88,7 @@ class EastTask(Task):
         model.compile(self._recipe.optimizer.build(model))
         return model
 
-    def train_input(self, shard: Shard, start_batch: int) -> Iterable[Any]:
+    def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
         return east_dataset(
             self._training,
             self._recipe.batch_size,
@@ -98,6 +102,7 @@ class EastTask(Task):
             epochs=None,
             shard=shard,
             start_batch=start_batch,
+            **reader_options,
         )
 
     def eval_input(self, shard: Shard) -> Iterable[Any]:

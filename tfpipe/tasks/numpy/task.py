@@ -43,9 +43,9 @@ class NumpyTask(Task):
         model.compile(self._recipe.optimizer.build(model), loss)
         return model
 
-    def train_input(self, shard: Shard, start_batch: int) -> Iterable[Any]:
+    def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
         order = {"shuffle": True, "seed": self._recipe.seed, "shard": shard, "start_batch": start_batch}
-        return batches(self._training, self._recipe.batch_size, _arrange, epochs=None, **order)
+        return batches(self._training, self._recipe.batch_size, _arrange, epochs=None, **order, **reader_options)
 
     def eval_input(self, shard: Shard) -> Iterable[Any]:
         return batches(self._validation, _EVALUATION_ROWS, _arrange, shard=shard, last_batch="pad")
