@@ -69,7 +69,7 @@ class GraphWriter:
                 statistics = [self.constant(weight.path, weight.numpy()) for weight in layer.weights]
                 return self.node("BatchNormalization", inputs + statistics, name, epsilon=layer.epsilon)
             case "Rescaling":
-                scale = self.constant(f"{name}_scale", np.reshape(layer.scale, (1, -1, 1, 1)))
+                scale = self.constant(f"{name}_factor", np.reshape(layer.scale, (1, -1, 1, 1)))
                 scaled = self.node("Mul", [*inputs, scale], f"{name}_scaled")
                 if not np.any(layer.offset):
                     return scaled

@@ -1,6 +1,7 @@
 """ONNX with 8-bit weights and activations, calibrated on the user's photos."""
 
 import importlib
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from tfpipe.sources.images import find_images, read_image
 
 _CALIBRATION_IMAGES = 16
 _CALIBRATION_PX = 768
+# The two ends are a sliver of the work, and the exponential of a head magnifies every rounding.
+_KEPT_IN_FLOAT = "standardise|head"
 
 
 def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
@@ -48,8 +51,7 @@ def write(source: Source, path: Path, images: Sequence[Image]) -> None:
             path,
             SimpleNamespace(get_next=lambda: next(batches, None)),
             op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize"],
-            # The heads are a sliver of the work, and an exponential magnifies every rounding.
-            nodes_to_exclude=[node.name for node in onnx.load(folded).graph.node if "head" in node.name],
+            nodes_to_exclude=[node.name for node in onnx.load(folded).graph.node if re.search(_KEPT_IN_FLOAT, node.name)],
             per_channel=True,
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,

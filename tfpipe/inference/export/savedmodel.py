@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from tfpipe.east.types import Image
 from tfpipe.frameworks import tf
 from tfpipe.inference.export.formats import Outputs, Source
@@ -17,7 +19,7 @@ def load(path: Path) -> Callable[[Image], Outputs]:
 
     def run(image: Image) -> Outputs:
         # Twice, because oneDNN can be hundreds of times slower on a batch of one.
-        maps = loaded.signatures["serving_default"](images=tf.stack([image, image]))
+        maps = loaded.signatures["serving_default"](images=np.stack([image, image]))
         return maps["score"].numpy()[0], maps["geometry"].numpy()[0]
 
     return run
