@@ -71,8 +71,8 @@ _BUSY_READER = """if True:
     dataset = tfpipe.read(sys.argv[1], 4, epochs=None, transform=Warp())
     iterators = [
         iter(feed(sys.argv[1], 4, epochs=None, transform=Warp())),
-        iter(tf.data.Dataset.zip(dataset, tf.data.Dataset.counter()).prefetch(10_000)),
-        iter(dataset.prefetch(10_000)),
+        iter(tf.data.Dataset.zip(dataset, tf.data.Dataset.counter()).prefetch(500)),
+        iter(dataset.prefetch(500)),
     ]
     for iterator in iterators:
         next(iterator)

@@ -109,7 +109,7 @@ def test_workers_get_new_records_each_epoch_unless_sticky():
 
 def test_a_window_is_few_reads_yet_a_batch_spans_the_data_set():
     window = next(plan_of(1_000_000, batch_size=256, shuffle=True).windows(0, 0)).records
-    assert np.count_nonzero(np.diff(np.sort(window)) > 1) < 520
+    assert np.count_nonzero(np.diff(np.sort(window)) > 1) < 260
     assert np.bincount(window[:256] // 100_000, minlength=10).min() >= 10
 
 

@@ -121,6 +121,7 @@ def test_shards_are_balanced_by_count_or_by_size(tmp_path):
         ({"x": np.zeros(2), "n": 1}, "record 1500: 'x' holds float64 values"),
         ({"x": np.zeros((2, 2), np.float32), "n": 1}, r"record 1500: 'x' has shape \(2, 2\)"),
         ({"x": [[1.0], []], "n": 1}, "record 1500: 'x' has rows of different lengths"),
+        ({"x": [0.1], "n": 1}, "record 1500: 'x' holds float64 values"),
         ({"x": [], "n": 1.5}, "record 1500: 'n' holds float64 values"),
         ({"x": [], "n": 2**63}, "record 1500: 'n' holds uint64 values"),
         ({"x": [], "n": None}, "record 1500: 'n' holds NoneType"),

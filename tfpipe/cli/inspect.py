@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import posixpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,17 +25,16 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the counts, sizes and features of TFRecords, and one record."""
-    from tfpipe.records.discovery import split_folders
+    from tfpipe.records.discovery import by_split
     from tfpipe.records.inspection import summarise, write_dali_index
 
-    splits = {posixpath.basename(folder): folder for folder in split_folders(shards)}
     summaries = {}
-    for split, path in (splits or {"": shards}).items():
+    for split, path in by_split(shards).items():
         if write_index or index_dir:
             write_dali_index(path, index_dir and index_dir / split)
         summaries[split] = summarise(path, record)
     results = {split: dataclasses.asdict(summary) for split, summary in summaries.items()}
-    result = {"records": sum(s.records for s in summaries.values()), "splits": results} if splits else results[""]
+    result = results.get("") or {"records": sum(s.records for s in summaries.values()), "splits": results}
     report(result, "\n\n".join(_text(summary, record) for summary in summaries.values()), as_json)
 
 

@@ -11,7 +11,7 @@ from tfpipe.pipeline.allocator import restore_thresholds
 from tfpipe.pipeline.assembly import first_batch
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
-from tfpipe.pipeline.tensors import Tensors, for_tensorflow, tensor_specs
+from tfpipe.pipeline.tensors import Tensors, as_written, for_tensorflow, tensor_specs
 from tfpipe.records.padding import Batches, UnevenBatches
 
 PREFETCHED = 2
@@ -36,7 +36,7 @@ def from_feed(batches: Feed) -> Any:
         values = _converted({name: part.values for name, part in parts.items()})
         return _converted({name: run[name] for name in even}), values, {name: _cuts(parts[name]) for name in uneven}
 
-    @tf.autograph.experimental.do_not_convert
+    @as_written
     def unpacked(stacked: Tensors, values: Tensors, run_cuts: Tensors) -> Any:
         def batch(fixed: Tensors, batch_cuts: Tensors) -> Tensors:
             cut = {

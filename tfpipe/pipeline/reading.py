@@ -30,13 +30,14 @@ def read(
     """
     if data_service is not None and options.get("cache") is not None:
         raise InputError("a cache belongs to this process, which reads nothing when data_service is set; give one.")
-    order = {"shuffle": shuffle, "seed": seed, "epochs": epochs, "shard": shard, "last_batch": last_batch}
-    batches = feed(path, batch_size, start_batch=start_batch, **order, **options)
+    options |= {"shuffle": shuffle, "seed": seed, "epochs": epochs, "shard": shard, "last_batch": last_batch}
+    batches = feed(path, batch_size, start_batch=start_batch, **options)
 
     from tfpipe.frameworks import tf
     from tfpipe.pipeline.generator_dataset import PREFETCHED, from_feed
     from tfpipe.pipeline.service import through_service
     from tfpipe.pipeline.tensorflow_internals import RelayingDataset
+    from tfpipe.pipeline.tensors import untuned
 
     def finish(dataset: Any) -> Any:
         if tf_map is None:
@@ -47,9 +48,7 @@ def read(
     dataset = finish(from_feed(batches)) if data_service is None else through_service(batches, data_service, finish)
     count = tf.data.INFINITE_CARDINALITY if batches.plan.batches is None else batches.plan.batches
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
-    settings = tf.data.Options()
-    # There is nothing left to tune, and closing an iterator can wait out the tuner's sleep, which grows to a minute.
-    settings.autotune.enabled = False
+    settings = untuned()
     if batches.plan.order.shard[1] > 1:
         # A distribution strategy would otherwise split this worker's share again, and drop the rest.
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF

@@ -1,5 +1,6 @@
 """Reading through the tf.data service. Importing this file loads TensorFlow."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,8 @@ from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
 from tfpipe.pipeline.servers import reachable_address
 from tfpipe.pipeline.service_tasks import Tasks
-from tfpipe.pipeline.tensors import Tensors, for_tensorflow, parse, tensor_specs, with_padding_rows
-from tfpipe.plan.plan import Run
+from tfpipe.pipeline.tensors import Tensors, as_written, for_tensorflow, parse, tensor_specs, untuned, with_padding_rows
+from tfpipe.plan.plan import Plan, Run
 from tfpipe.records.features import Layout
 from tfpipe.records.framing import Frames
 
@@ -26,34 +27,42 @@ def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -
     """
     if batches.assembler.decoder.layout == Layout.SEQUENCE_EXAMPLE:
         raise InputError("the data service does not parse SequenceExamples; read them with features='raw' and tf_map.")
-    service = tf.data.experimental.service
-    distribute = service.distribute(service.ShardingPolicy.DYNAMIC, f"grpc://{reachable_address(address)}")
-    payloads = _payload_batches(batches)
-    rows = None if batches.plan.has_short_batches else batches.plan.order.batch_size
-    specs = tensor_specs(batches.assembler.outputs, rows)
-
-    def mapped(dataset: Any, make: Callable[..., Tensors]) -> Any:
-        @tf.autograph.experimental.do_not_convert
-        def shaped(*parts: Any) -> Tensors:
-            return {name: tf.ensure_shape(part, specs[name].shape) for name, part in make(batches, *parts).items()}
-
-        return finish(dataset.map(shaped, num_parallel_calls=tf.data.AUTOTUNE))
-
-    if batches.assembler.transform is None:
-        return mapped(payloads, _parsed).apply(distribute)
-    return mapped(payloads.apply(distribute), _transformed)
-
-
-def _payload_batches(batches: Feed) -> Any:
-    plan, order = batches.plan, batches.plan.order
+    plan, target = batches.plan, f"grpc://{reachable_address(address)}"
     tasks = [Tasks(source.records, plan, number) for number, source in enumerate(batches.sources)]
-    if order.epochs is not None and plan.steps_an_epoch is not None:
-        return tasks[0].in_epochs(order.epochs, plan.steps_an_epoch)
+    specs = tensor_specs(batches.assembler.outputs, None if plan.has_short_batches else plan.order.batch_size)
+    on_workers = batches.assembler.transform is None
+
+    def finished(payloads: Any) -> Any:
+        def shaped(*parts: Any) -> Tensors:
+            batch = (_parsed if on_workers else _transformed)(batches, *parts)
+            return {name: tf.ensure_shape(part, specs[name].shape) for name, part in batch.items()}
+
+        return finish(payloads.map(as_written(shaped), num_parallel_calls=tf.data.AUTOTUNE))
+
+    def job(payloads: Any) -> Any:
+        service = tf.data.experimental.service
+        dataset = (finished(payloads) if on_workers else payloads).with_options(untuned())
+        with warnings.catch_warnings():
+            # TensorFlow warns of its own look at the options while it is tracing.
+            warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
+            # Decoded images barely compress, and trying costs both ends time.
+            return dataset.apply(service.distribute(service.ShardingPolicy.DYNAMIC, target, compression=None))
+
+    if plan.order.epochs is None or (steps := plan.steps_an_epoch) is None:
+        served = job(_endless(tasks, plan))
+    else:
+        # Within one job, a slow worker's batches would arrive among those of the next epoch.
+        epochs = tf.data.Dataset.range(plan.order.start_batch // steps, plan.order.epochs)
+        served = epochs.flat_map(lambda epoch: job(tasks[0].one_epoch(epoch, steps)))
+    return served if on_workers else finished(served)
+
+
+def _endless(tasks: list[Tasks], plan: Plan) -> Any:
     streams = [source.endless() for source in tasks]
-    if len(streams) > 1:
-        weights = [weight / sum(plan.weights) for weight in plan.weights]
-        return tf.data.Dataset.sample_from_datasets(streams, weights, order.seed).batch(order.batch_size)
-    return streams[0].batch(order.batch_size)
+    if len(streams) == 1:
+        return streams[0].batch(plan.order.batch_size)
+    weights = [weight / sum(plan.weights) for weight in plan.weights]
+    return tf.data.Dataset.sample_from_datasets(streams, weights, plan.order.seed).batch(plan.order.batch_size)
 
 
 def _parsed(batches: Feed, payloads: Any, *_: Any) -> Tensors:

@@ -12,6 +12,7 @@ from tfpipe.errors import InputError
 from tfpipe.frameworks import tf
 from tfpipe.pipeline.error_relay import damage_note
 from tfpipe.pipeline.tensorflow_internals import records_from
+from tfpipe.pipeline.tensors import as_written
 from tfpipe.plan import Plan
 from tfpipe.records import Records
 
@@ -21,7 +22,6 @@ _MAX_BLOCKS = 1 << 18  # Their table travels in the graph.
 _MIN_TASKS = 16  # So that a small data set still spreads over the workers.
 _BLOCKS_READ_AT_ONCE = 8
 _ENDLESS = 2**62
-_as_written = tf.autograph.experimental.do_not_convert  # Converting would only cost seconds at the start.
 
 
 class Tasks:
@@ -56,14 +56,14 @@ class Tasks:
             lambda task: self._records(task).skip(_only_if(task == first, skipped))
         )
 
-    def in_epochs(self, epochs: int, steps: int) -> Any:
-        """Batches of real records: `steps` an epoch, the last perhaps short or, under `pad`, empty."""
+    def one_epoch(self, epoch: Any, steps: int) -> Any:
+        """`steps` batches, less any before `start_batch`. The last may be short or, under `pad`, empty."""
         size, task_steps = self._order.batch_size, self._rows // self._order.batch_size
-        epoch, step = divmod(self._order.start_batch, steps)
+        first_epoch, step = divmod(self._order.start_batch, steps)
         within = min(step // task_steps, self._tasks - 1)
-        first, skipped = epoch * self._tasks + within, step - within * task_steps
+        first, skipped = first_epoch * self._tasks + within, step - within * task_steps
 
-        @_as_written
+        @as_written
         def batches(task: Any) -> Any:
             records = self._records(task)
             batched = (records.repeat() if self._order.last_batch == "wrap" else records).batch(size)
@@ -73,9 +73,11 @@ class Tasks:
             filled = batched.concatenate(tf.data.Dataset.from_tensors(nothing))
             return filled.take(count).skip(_only_if(task == first, skipped))
 
-        return tf.data.Dataset.range(first, epochs * self._tasks).flat_map(batches)
+        return tf.data.Dataset.range(tf.maximum(epoch * self._tasks, first), (epoch + 1) * self._tasks).flat_map(
+            batches
+        )
 
-    @_as_written
+    @as_written
     def _records(self, task: Any) -> Any:
         order, epoch, first = self._order, task // self._tasks, task % self._tasks * self._blocks
         blocks = tf.range(first, tf.minimum(first + self._blocks, len(self._block_spans) - 1))

@@ -17,6 +17,15 @@ Tensors = dict[str, Any]
 _LIST_DTYPES = {wire.BYTES: tf.string, wire.FLOATS: tf.float32, wire.INTEGERS: tf.int64}
 # The types that `decode_raw` lacks, and the ones with the same width.
 _SIGNED_TWINS = {tf.uint32: tf.int32, tf.uint64: tf.int64}
+# For functions with no control flow on tensors, where AutoGraph would only cost time at the start.
+as_written = tf.autograph.experimental.do_not_convert
+
+
+def untuned() -> Any:
+    """Nothing is left to tune, and closing an iterator can wait out the tuner's sleep, which grows to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return options
 
 
 def for_tensorflow(array: np.ndarray) -> np.ndarray:

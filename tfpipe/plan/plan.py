@@ -63,7 +63,9 @@ class Plan:
 
     def sources(self, run: Run) -> np.ndarray | None:
         """The source of each of the run's records, or None where there is only one."""
-        return self._mix and self._mix.sources(run.first * run.rows_a_batch, run.batches * run.rows_a_batch)
+        if self._mix is None:
+            return None
+        return self._mix.sources(run.first * run.rows_a_batch, run.batches * run.rows_a_batch)
 
     def windows(self, source: int, batch: int) -> Iterator[Window]:
         """Every record that a source gives from this batch on."""

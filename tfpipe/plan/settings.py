@@ -24,7 +24,7 @@ class Order:
     last_batch: LastBatch = "partial"
     start_batch: int = 0
     sticky: bool = False
-    window_mib: float = 64
+    window_mib: float = 32
 
     def __post_init__(self) -> None:
         minimums = {"batch_size": 1, "seed": 0, "start_batch": 0} | ({} if self.epochs is None else {"epochs": 1})

@@ -13,7 +13,7 @@ from tfpipe.errors import InputError
 from tfpipe.plan.keys import Purpose, permutation
 from tfpipe.plan.settings import Order
 
-_BLOCKS_A_WINDOW = 512
+_BLOCKS_A_WINDOW = 256
 _MAX_WINDOW_RECORDS = 1 << 18  # Bounds the plan's own arrays where records are tiny.
 
 

@@ -49,7 +49,7 @@ def _add_word_by_instruction(_: Any, crc: Any, word: Any) -> Any:
 
 
 _, _, _processor_features = cpu_target.target_context.codegen().magic_tuple()
-_add_word = _add_word_by_instruction if "+sse4.2" in _processor_features else _add_word_by_table
+_add_word: Any = _add_word_by_instruction if "+sse4.2" in _processor_features else _add_word_by_table
 
 
 @kernel

@@ -31,7 +31,9 @@ class Decoder:
         table = np.zeros((len(self._hashes), wire.FIELDS), np.int64)
         if wire.locate_one(data, start, size, self._hashes, table, _NO_NAMES):
             raise MisfitError(_NOT_AN_EXAMPLE)
-        rows, record = table.tolist(), {}
+        rows = table.tolist()
+        record: dict[str, Any] = {}
+        values: Any
         for name, feature, column, is_step_lengths in self._entries:
             kind, count, first, _, stop, steps = rows[column]
             dtype, shape = feature.dtype, feature.shape

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike, natural_key
@@ -46,15 +46,15 @@ def find_shards(paths: Paths, use_manifests: bool = True) -> list[Found]:
     return [found for path in _listed(paths) for found in finder.expand(_absolute(path))]
 
 
-def split_folders(paths: Paths) -> list[str]:
-    """The data sets directly inside the one folder given, unless it holds records itself."""
+def by_split(paths: Paths) -> dict[str, Paths]:
+    """Each split of a folder of splits by name. Anything else is one part, named ""."""
     folder, *others = map(_absolute, _listed(paths))
-    if others or not storage.is_folder(folder) or storage.exists(storage.join(folder, MANIFEST)):
-        return []
-    children = [storage.join(folder, name) for name in _visible_names(folder)]
-    if any(_SHARD_LIKE.fullmatch(child) and not storage.is_folder(child) for child in children):
-        return []
-    return [child for child in children if storage.is_folder(child) and storage.exists(storage.join(child, MANIFEST))]
+    splits: dict[str, Paths] = {}
+    if not others and storage.is_folder(folder) and not storage.exists(storage.join(folder, MANIFEST)):
+        children = {name: storage.join(folder, name) for name in _visible_names(folder)}
+        if not any(_SHARD_LIKE.fullmatch(path) and not storage.is_folder(path) for path in children.values()):
+            splits = {name: path for name, path in children.items() if storage.exists(storage.join(path, MANIFEST))}
+    return splits or {"": paths}
 
 
 class _Finder:
@@ -84,9 +84,9 @@ class _Finder:
             return list(listing.values())
         paths = [storage.join(folder, name) for name in _visible_names(folder)]
         found = self._shards_among([path for path in paths if not storage.is_folder(path)])
-        if not found and (splits := split_folders(folder)):
-            names = ", ".join(map(posixpath.basename, splits))
-            raise InputError(f"{folder} holds the data sets {names}; give one of them, such as {splits[0]}.")
+        if not found and "" not in (splits := by_split(folder)):
+            example = next(iter(splits.values()))
+            raise InputError(f"{folder} holds the data sets {', '.join(splits)}; give one of them, such as {example}.")
         if not found:
             raise InputError(f"{folder}: looked for {MANIFEST} and for TFRecord files, and found neither.")
         _warn_of_gaps([item.path for item in found])
@@ -114,7 +114,7 @@ class _Finder:
 
 
 def _listed(paths: Paths) -> list[str]:
-    listed = paths if isinstance(paths, (list, tuple)) else [paths]
+    listed: Sequence[Any] = paths if isinstance(paths, (list, tuple)) else [paths]
     if not listed or not all(isinstance(path, (str, os.PathLike)) for path in listed):
         raise InputError(f"the path is {paths!r:.80}; give a file, a folder, a glob, or a list of them.")
     return [os.fspath(path) for path in listed]

@@ -207,7 +207,8 @@ def _row_count(columns: Mapping[str, Any]) -> int:
 
 
 def _copied_head(examples: Iterator[Any]) -> list[Any]:
-    head, size = [], 0
+    head: list[Any] = []
+    size = 0
     for example in itertools.islice(examples, _INFERENCE_RECORDS):
         if not isinstance(example, Mapping):
             return [*head, example]

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 kernel: Callable[[Any], Any] = numba.njit(cache=True, nogil=True)
 # For the work of one record, which is over sooner than another thread would hand the GIL back.
 brief_kernel: Callable[[Any], Any] = numba.njit(cache=True)
-copy_bytes = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
+copy_bytes: Any = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 
 def _loader(width: Any) -> Any:

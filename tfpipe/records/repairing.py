@@ -1,13 +1,12 @@
 """Saving the sound records of damaged files as a new data set."""
 
-import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.progress import progress
-from tfpipe.records.discovery import Found, Paths, describe, split_folders
+from tfpipe.records.discovery import Found, Paths, by_split, describe
 from tfpipe.records.framing import Fault
 from tfpipe.records.schema import Schema
 from tfpipe.records.shard_writer import Piece, save_shard
@@ -20,13 +19,13 @@ def repair(path: Paths, out: PathLike) -> Verification:
 
     `path` is what `verify` takes, and is only read. Intact files with no manifest become an indexed data set.
     """
-    splits = {posixpath.basename(folder): folder for folder in split_folders(path)}
-    parts = {split: find_despite_damage(folder) for split, folder in (splits or {"": path}).items()}
+    parts = {split: find_despite_damage(part) for split, part in by_split(path).items()}
+    splits = [split for split in parts if split]
     sources = {Path(item.folder).resolve() for found, _ in parts.values() for item in found}
     if sources & {Path(out, split).expanduser().resolve() for split in ["", *splits]}:
         raise InputError(f"{out} holds the files to repair, which are never changed; give a new folder.")
     records, all_faults = 0, []
-    with Staging(out, list(splits)) as staging:
+    with Staging(out, splits) as staging:
         for split, (found, faults) in parts.items():
             records += _save(found, faults, staging, split)
             all_faults += faults

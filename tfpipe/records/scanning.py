@@ -28,7 +28,9 @@ def scan(path: str, pieces: Iterable[bytes], offsets: np.ndarray | None = None) 
         elif finding != framing.CUT_SHORT or not stream.fill(size):
             if finding == framing.CUT_SHORT and stream.failure:
                 break
-            yield Fault(path, FINDINGS[finding], record, stream.offset)
+            is_doubtful = finding == framing.BAD_HEADER and not stream.offset and offsets is None
+            doubt = ", so this may not be a TFRecord file" if is_doubtful else ""
+            yield Fault(path, FINDINGS[finding] + doubt, record, stream.offset)
             record += 1
             if offsets is not None and record < len(offsets) and offsets[record - 1] == stream.offset:
                 stream.skip(int(offsets[record]) - stream.offset)

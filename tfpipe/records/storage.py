@@ -19,9 +19,9 @@ _Result = TypeVar("_Result")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _REMOTE_REQUESTS = 16
 
-_open = types.ExternalFunction("open", types.intc(types.intp, types.intc))
-_pread = types.ExternalFunction("pread", types.intp(types.intc, types.intp, types.intp, types.int64))
-_close = types.ExternalFunction("close", types.intc(types.intc))
+_open: Any = types.ExternalFunction("open", types.intc(types.intp, types.intc))
+_pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.intp, types.intp, types.int64))
+_close: Any = types.ExternalFunction("close", types.intc(types.intc))
 _READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 
 

@@ -67,7 +67,7 @@ def to_numbers(value: Any, feature: Feature, declared: bool) -> np.ndarray:
         if np.array_equal(restored, array, equal_nan=True) and np.array_equal(converted.real < 0, array < 0):
             return converted
         # Declaring a narrow float asks for Python's floats to be rounded to it.
-        rounds = not typed and array.dtype.kind == dtype.kind == "f"
+        rounds = declared and not typed and array.dtype.kind == dtype.kind == "f"
         if rounds and np.array_equal(np.isfinite(converted), np.isfinite(array)):
             return converted
     found = _describe(array.flat[0]) if array.dtype == object else f"{array.dtype.name} values"

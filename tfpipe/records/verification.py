@@ -10,7 +10,7 @@ from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
 from tfpipe.records import indexes, storage
 from tfpipe.records.compression import file_pieces, sniff, uncompressed
-from tfpipe.records.discovery import Found, Paths, find_shards, split_folders
+from tfpipe.records.discovery import Found, Paths, by_split, find_shards
 from tfpipe.records.framing import Fault, Frames
 from tfpipe.records.manifest import DamagedManifestError
 from tfpipe.records.scanning import scan
@@ -29,7 +29,7 @@ class Verification:
 def verify(path: Paths) -> Verification:
     """Takes what `Records` takes, or a folder of splits."""
     found, faults = [], []
-    for part in split_folders(path) or [path]:
+    for part in by_split(path).values():
         shards, manifest_faults = find_despite_damage(part)
         found += shards
         faults += manifest_faults

@@ -57,11 +57,11 @@ def usual_recipe(data: Path, batch_size: int) -> tf.data.Dataset:
     return parsed.batch(batch_size).prefetch(tf.data.AUTOTUNE)
 
 
-def tuned_recipe(data: Path, batch_size: int) -> tf.data.Dataset:
+def tuned_recipe(data: Path, batch_size: int, lists: dict) -> tf.data.Dataset:
     """The fastest stock pipeline that we found: no thread hand-over for each record, and parsing by the batch."""
     files = tf.data.Dataset.from_tensor_slices(shard_paths(data)).shuffle(1000).repeat()
     batches = files.interleave(tf.data.TFRecordDataset, 8).shuffle(10_000).batch(batch_size)
-    return batches.map(lambda rows: tf.io.parse_example(rows, LISTS), tf.data.AUTOTUNE).prefetch(2)
+    return batches.map(lambda rows: tf.io.parse_example(rows, lists), tf.data.AUTOTUNE).prefetch(2)
 
 
 def dali_reader(data: Path, batch_size: int, rows: int) -> Callable[[], int]:
@@ -88,7 +88,7 @@ def time_reading(rows: int, data: Path) -> None:
     for size in (256, 32):
         readers = {
             "interleave, shuffle, parse_single_example, batch": usual_recipe(data, size).take(rows // 4 // size),
-            "stock tf.data, tuned by hand": tuned_recipe(data, size).take(rows // size),
+            "stock tf.data, tuned by hand": tuned_recipe(data, size, LISTS).take(rows // size),
             "tfpipe.read": read(data, size, shuffle=True, epochs=2, last_batch="drop"),
             "tfpipe.pipeline.feed": feed(data, size, shuffle=True, epochs=2, last_batch="drop"),
         }
@@ -98,12 +98,26 @@ def time_reading(rows: int, data: Path) -> None:
         compare(f"Shuffled batches of {size}", contenders)
 
 
+def time_variable_lengths(rows: int, data: Path) -> None:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(5, 200, size=rows)
+    write({"tokens": np.split(rng.integers(30_000, size=lengths.sum()), np.cumsum(lengths)[:-1])}, data, shards=8)
+    lists = {"tokens": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)}
+    readers = {
+        "stock tf.data, tuned by hand": tuned_recipe(data, 32, lists).take(rows // 32),
+        "tfpipe.read": read(data, 32, shuffle=True, last_batch="drop"),
+        "tfpipe.pipeline.feed": feed(data, 32, shuffle=True, last_batch="drop"),
+    }
+    compare("Padded batches of 32 lists of 5 to 199 tokens", {name: rows_of(it, 32) for name, it in readers.items()})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     with float_rows(parser.parse_args().rows) as (arrays, data):
         time_writing(arrays, data)
         time_reading(len(arrays["y"]), data)
+        time_variable_lengths(len(arrays["y"]), data.with_name("tokens"))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Stored 512 px EAST crops, beside the usual recipe of keeping the image and maps as float lists.
 
-python tools/benchmarks/records_crops.py LABELLED_IMAGES
+python tools/benchmarks/records_crops.py LABELLED_IMAGES [--data-service ADDRESS]
 
 Each image gives one crop, and they are read over and over, so a hundred images are enough.
 """
@@ -41,6 +41,7 @@ def float_list_recipe(crops: Records, folder: Path) -> tf.data.Dataset:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
+    parser.add_argument("--data-service", help="the address of a service on this machine, to time as well")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         generate(DataRequest(arguments.source, crops=1), Path(folder, "crops"))
@@ -49,6 +50,9 @@ def main() -> None:
             "float lists, parse_single_example": float_list_recipe(crops, Path(folder)).take(150),
             "east_dataset, stored maps": east_dataset(crops, BATCH_SIZE, shuffle=True, epochs=None).take(500),
         }
+        if arguments.data_service:
+            served = east_dataset(crops, BATCH_SIZE, shuffle=True, epochs=None, data_service=arguments.data_service)
+            readers["the same, through the service"] = served.take(300)
         compare("Stored crops", {name: rows_of(batches, BATCH_SIZE) for name, batches in readers.items()})
 
 

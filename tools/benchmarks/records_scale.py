@@ -15,7 +15,7 @@ import numpy as np
 from tfpipe.pipeline import feed, read
 from tfpipe.records import verify, write
 
-SIZES = [(100_000, 10), (300_000, 10), (1_000_000, 10), (1_000_000, 1000)]
+SIZES = [(100_000, 10), (1_000_000, 10), (1_000_000, 1000)]
 BATCH_SIZE = 256
 
 
