@@ -2,10 +2,12 @@
 
 import collections
 import ctypes
+import gc
 import mmap
 import subprocess
 import sys
 import threading
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -83,6 +85,19 @@ def test_a_census_does_not_break_a_tuple_that_another_thread_is_building():
     thread.join()
     assert found
     assert built == [tuple(range(50))]
+
+
+def test_a_census_keeps_nothing_alive():
+    """A prefetching iterator that outlives its loop can hang the process at exit."""
+    dropped = threading.Event()
+    is_alive = weakref.ref(dropped)
+    gc.disable()
+    try:
+        Recorder("run", None).count_objects(0, 0)
+        del dropped
+        assert is_alive() is None
+    finally:
+        gc.enable()
 
 
 def test_the_recorder_keeps_a_bounded_spread_of_readings(recording_of):

@@ -1,4 +1,3 @@
-import itertools
 import logging
 from types import SimpleNamespace
 
@@ -10,7 +9,7 @@ from tfpipe.memory.recording import load_recording
 
 @pytest.fixture
 def loop(monkeypatch, recording_of, caplog):
-    """Runs a watcher over made-up readings, on a clock where a step takes 0.1 s and a reading 0.01 s."""
+    """Runs a watcher over made-up readings, on a clock where a step takes 0.1 s."""
     clock = SimpleNamespace(now=0.0, cpu=0.0, censuses=0)
     fake_time = SimpleNamespace(monotonic=lambda: clock.now, thread_time=lambda: clock.cpu)
     monkeypatch.setattr(watcher, "time", fake_time)
@@ -22,14 +21,15 @@ def loop(monkeypatch, recording_of, caplog):
 
     monkeypatch.setattr(recorder, "live_objects", live_objects)
 
-    def run(heap, **options):
+    def run(heap, reading_seconds=0.01, **options):
         readings = recording_of(steps=2000, points=2000, heap=heap).readings
 
         def read(seconds, step, epoch):
-            clock.cpu += 0.01
+            clock.cpu += reading_seconds
             return readings[step]._replace(seconds=seconds)
 
         monkeypatch.setattr(recorder, "read_from_inside", read)
+        monkeypatch.setattr(watcher, "own_rss", lambda: readings[round(10 * clock.now)].rss)
         with caplog.at_level(logging.WARNING, "tfpipe"), Watcher(**options) as watching:
             for _ in range(2000):
                 clock.now += 0.1
@@ -44,6 +44,10 @@ def test_a_leak_draws_one_warning(loop):
     assert run.report.verdict == "leak"
     assert [message.splitlines()[0] for message in run.warnings] == ["leak: training leaks native memory"]
     assert run.censuses == 2
+
+
+def test_a_fast_leak_is_caught_even_where_readings_are_too_dear_to_take_often(loop):
+    assert len(loop(lambda step: 1_000_000 * step, reading_seconds=5).warnings) == 1
 
 
 def test_a_clean_loop_is_sampled_within_its_budget_and_never_counted(loop):
@@ -76,7 +80,7 @@ def test_a_path_that_cannot_be_written_never_stops_the_loop(tmp_path, caplog, fa
         if not fails_from_the_start:
             path.unlink()
             path.mkdir()
-        for step in itertools.islice(itertools.count(), 100):
+        for step in range(100):
             watching.step(step)
     assert watching.report().verdict == "inconclusive"
     assert len(caplog.messages) == 1

@@ -69,8 +69,8 @@ def assert_no_leak(make_iterable: Factory, **options: Any) -> Report:
 
 def _run_and_locate(steps: Steps, recorder: Recorder, caps: Caps) -> bool:
     """Whether the run found no leak but saw too few epochs to clear the building of the pipeline."""
-    # Packed now, since afterwards the factory may hold all that it has leaked.
     is_tf_data = is_dataset(steps.build())
+    # Packed now, since afterwards the factory may hold all that it has leaked.
     packed = prefixes.pack(steps.make_iterable) if is_tf_data else None
     # An iterator that is dropped half way may leave threads behind that a whole epoch would not.
     is_reusable = not isinstance(steps.iterable, Iterator) and not is_endless(steps.iterable)

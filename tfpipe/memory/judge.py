@@ -9,6 +9,8 @@ from tfpipe.memory.report import EpochRow, Kind, Rate, Report, TypeGrowth, Verdi
 # Python objects or tensors are the leak if they explain this much of it.
 _EXPLAINED = 0.3
 _FEWEST_TENSORS = 4
+# A small tensor's native handle and buffer cost several times what a census can weigh.
+_TENSOR_OVERHEAD = 3
 # A type that grew by less than both of these is noise.
 _FEWEST_OBJECTS, _FEWEST_BYTES = 8, 1 << 16
 _HANDLES_IN_1000_STEPS = 500
@@ -85,11 +87,8 @@ def _kind(leak: Growth, censuses: list[Census]) -> Kind | None:
     if len(censuses) >= 2 and (steps := censuses[-1].step - censuses[-2].step):
         before, after = censuses[-2:]
         python = after.python_bytes - before.python_bytes
-        # A tensor's handle and buffer cost several times what a scalar's data does.
-        tensor_count = after.tensors - before.tensors
-        tensors = (
-            3 * (after.tensor_bytes - before.tensor_bytes) if tensor_count >= min(_FEWEST_TENSORS, steps / 2) else 0
-        )
+        has_more_tensors = after.tensors - before.tensors >= min(_FEWEST_TENSORS, steps / 2)
+        tensors = _TENSOR_OVERHEAD * (after.tensor_bytes - before.tensor_bytes) if has_more_tensors else 0
         if max(python, tensors) >= enough * steps:
             return "tensors" if tensors > python else "python"
     if "python_blocks" in leaking and leak.trends["python_blocks"].slope >= enough:

@@ -29,6 +29,7 @@ _OWN_FOLDER = str(Path(__file__).parent)
 def find_holder(trial: Trial) -> Findings:
     """Takes the two censuses that give a leak's kind and types, then follows the references to the newest objects."""
     steps, recorder = trial.steps, trial.recorder
+    # Both censuses are taken at the same point of an epoch.
     _run_on(trial, 0)
     found = live_objects()
     recorder.count_objects(steps.step, steps.epoch, found)
@@ -66,7 +67,7 @@ def find_line(trial: Trial) -> str | None:
         _run_on(trial, more_steps, _TRACED_SECONDS)
         grown = _traced_bytes_by_line() - before
     finally:
-        # Stopping while one of the pipeline's threads allocates can crash Python before 3.12.9.
+        # Stopping while one of the pipeline's threads allocates can crash Python 3.11.
         trial.steps.close()
         if not was_tracing:
             tracemalloc.stop()

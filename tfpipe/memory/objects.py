@@ -95,7 +95,11 @@ def _tracked_objects_but_tuples() -> list[Any]:
     tracked: list[Any] = []
     fill = map(tracked.extend, map(gc.get_objects, [None]))
     others = itertools.compress(tracked, map(operator.is_not, map(type, tracked), itertools.repeat(tuple)))
-    return list(itertools.chain(fill, others, map(list.clear, [tracked])))[1:-1]
+    listed = list(itertools.chain(fill, others, map(list.clear, [tracked])))
+    found = listed[1:-1]
+    # It lists itself too, a cycle that would keep every object in the process alive until the next full collection.
+    listed.clear()
+    return found
 
 
 def _is_tensor(kind: type) -> bool:

@@ -39,11 +39,10 @@ def read_from_outside(process: psutil.Process, seconds: float) -> Reading:
 
 
 def read_from_inside(seconds: float, step: int, epoch: int | None) -> Reading:
-    process = psutil.Process()
-    tree = _tree(process)
+    tree = _tree(psutil.Process())
     rss, threads, files = _counts(tree)
     heap = allocator.read_heap()
-    untrimmed = process.memory_info().rss
+    untrimmed = own_rss()
     allocator.trim()
     return Reading(
         round(seconds, 3),
@@ -55,11 +54,15 @@ def read_from_inside(seconds: float, step: int, epoch: int | None) -> Reading:
         files,
         heap=heap.live if heap else None,
         heap_free=heap.free if heap else None,
-        trimmed=rss - untrimmed + process.memory_info().rss if heap else None,
+        trimmed=rss - untrimmed + own_rss() if heap else None,
         python_blocks=sys.getallocatedblocks(),
         gpu=_gpu_bytes(),
         tensorflow=running_tensorflow() is not None,
     )
+
+
+def own_rss() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def file_limit(process: psutil.Process) -> int | None:

@@ -10,12 +10,15 @@ from typing import Self
 from tfpipe.files import PathLike
 from tfpipe.memory.growth import MIB, measure_growth
 from tfpipe.memory.judge import judge
+from tfpipe.memory.readings import own_rss
 from tfpipe.memory.recorder import Recorder
 from tfpipe.memory.report import Report
 
 _logger = logging.getLogger(__name__)
 
 _SHARE_OF_TIME = 0.01
+_GLANCE_SECONDS = 0.05
+_NEW_HIGH_BYTES, _NEW_HIGH_SHARE = 16 * MIB, 0.02
 # What a trim hands back, the next step has to ask for again.
 _PAGED_IN_BYTES_A_SECOND = 1024 * MIB
 # A short run needs its first readings more than it needs the tenth of a second that they cost.
@@ -34,7 +37,8 @@ class Watcher:
         self._name, self._warm_up_steps = name, warm_up_steps
         self._step = 0
         self._epoch: int | None = None
-        self._due = 0.0
+        self._glance_due = self._reading_due = 0.0
+        self._highest_rss = 0
         self._free_seconds = _FREE_SECONDS
         self._suspected_after: int | None = None
         self._next_suspicion = 0
@@ -46,8 +50,8 @@ class Watcher:
     def step(self, step: int | None = None, epoch: int | None = None) -> None:
         self._step = self._step + 1 if step is None else step
         self._epoch = epoch
-        if time.monotonic() >= self._due:
-            self._sample()
+        if time.monotonic() >= self._glance_due:
+            self._glance()
 
     def report(self) -> Report:
         if self._recorder:
@@ -56,7 +60,7 @@ class Watcher:
         return Report(self._name, "inconclusive")
 
     def close(self) -> Report:
-        self._due = math.inf
+        self._glance_due = math.inf
         return self.report()
 
     def __enter__(self) -> Self:
@@ -65,25 +69,34 @@ class Watcher:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _sample(self) -> None:
-        if not (recorder := self._recorder):
-            return
+    def _glance(self) -> None:
+        """RSS alone costs microseconds. A new high brings the next reading forward, so that no leak outruns them."""
         with self._failing_quietly():
-            # This thread's CPU time, since a wait for a core says nothing about what the next reading will cost.
-            started = time.thread_time()
-            # A framework may count in its own integers, which JSON does not take.
-            self._step, self._epoch = int(self._step), None if self._epoch is None else int(self._epoch)
-            reading = recorder.read(self._step, self._epoch)
-            is_worried = not self._has_warned and self._is_worried(recorder)
-            cost = time.thread_time() - started
-            cost += max(reading.rss - (reading.trimmed or reading.rss), 0) / _PAGED_IN_BYTES_A_SECOND
-            if is_worried:
-                self._follow_up(recorder)
-            else:
-                self._suspected_after = None
-            self._free_seconds -= cost
-            pause = cost / _SHARE_OF_TIME if self._free_seconds < 0 else 0
-            self._due = time.monotonic() + max(recorder.gap_seconds, pause)
+            self._glance_due = time.monotonic() + _GLANCE_SECONDS
+            rss = own_rss()
+            is_new_high = rss > self._highest_rss + max(_NEW_HIGH_BYTES, _NEW_HIGH_SHARE * self._highest_rss)
+            if self._recorder and (is_new_high or time.monotonic() >= self._reading_due):
+                self._sample(self._recorder)
+                # The first trim hands back what start-up left, which is no measure of the loop.
+                self._highest_rss = max(self._highest_rss, rss) if self._highest_rss else own_rss()
+
+    def _sample(self, recorder: Recorder) -> None:
+        # This thread's CPU time, since a wait for a core says nothing about what the next reading will cost.
+        started = time.thread_time()
+        # A framework may count in its own integers, which JSON does not take.
+        self._step, self._epoch = int(self._step), None if self._epoch is None else int(self._epoch)
+        reading = recorder.read(self._step, self._epoch)
+        is_worried = not self._has_warned and self._is_worried(recorder)
+        cost = time.thread_time() - started
+        if self._highest_rss and reading.trimmed:
+            cost += max(reading.rss - reading.trimmed, 0) / _PAGED_IN_BYTES_A_SECOND
+        if is_worried:
+            self._follow_up(recorder)
+        else:
+            self._suspected_after = None
+        self._free_seconds -= cost
+        pause = cost / _SHARE_OF_TIME if self._free_seconds < 0 else 0
+        self._reading_due = time.monotonic() + max(recorder.gap_seconds, pause)
 
     def _is_worried(self, recorder: Recorder) -> bool:
         readings = recorder.recording.readings
@@ -111,5 +124,5 @@ class Watcher:
         try:
             yield
         except Exception as error:
-            self._due = math.inf
+            self._glance_due = math.inf
             _logger.warning("Memory is no longer watched: %s", error)
