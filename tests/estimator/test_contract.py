@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_steps_add_and_max_steps_is_absolute(tmp_path):
     assert estimator.train(toys.endless, steps=10).train(toys.endless, steps=10).global_step == 20
     assert estimator.train(toys.endless, max_steps=25).train(toys.endless, max_steps=25).global_step == 25
     assert estimator.latest_checkpoint() == str(tmp_path / "checkpoints/step-00000025.safetensors")
-    with pytest.raises(InputError, match="Both steps and max_steps"):
+    with pytest.raises(InputError, match="both steps and max_steps"):
         estimator.train(toys.endless, steps=1, max_steps=30)
 
 
@@ -159,6 +160,7 @@ def uncompiled():
     ("mistake", "message"),
     [
         (lambda folder: Estimator(toys.linear({}), folder), "pass a function"),
+        (lambda folder: Estimator(functools.cache(toys.stateful), folder).train(toys.endless), "layers anew"),
         (lambda folder: Estimator(uncompiled, folder).train(toys.endless), "compile"),
         (lambda folder: Estimator(toys.linear, folder).train(toys.held_out()), "lambda: data"),
         (lambda folder: Estimator(toys.linear, folder).train(lambda: toys.rows(0, 4)), "iterable of batches"),

@@ -1,7 +1,5 @@
-import contextlib
 import json
 import signal
-import socket
 
 import numpy as np
 import pytest
@@ -9,25 +7,13 @@ import pytest
 import tfpipe
 from tests.estimator import jobs, toys
 from tfpipe.errors import InputError
-from tfpipe.estimator import Estimator, is_chief
+from tfpipe.estimator import Estimator, RunConfig, TrainingError, is_chief
 
 DATA_SETS = {"one_shard": (7, 1), "uneven_shards": (10, 3), "fewer_than_workers": (1, 1)}
 
 
-def start_workers(name, *arguments, count=2):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
-    configs = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in range(count)]
-    return [toys.start_job(name, *arguments, TF_CONFIG=json.dumps(config)) for config in configs]
-
-
-def finish_all(workers, exit_code=0):
-    try:
-        return [toys.finish(worker, exit_code) for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
+def start_workers(name, *arguments):
+    return [toys.start_job(name, *arguments, TF_CONFIG=config) for config in toys.two_worker_configs()]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +21,7 @@ def two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
     for name, (count, shards) in DATA_SETS.items():
         tfpipe.write(dict(zip("xy", toys.rows(0, count), strict=True)), folder / "data" / name, shards=shards)
-    finish_all(start_workers("two_workers", folder))
+    toys.finish_all(start_workers("two_workers", folder))
     return folder
 
 
@@ -85,7 +71,7 @@ def test_shared_evaluation_equals_one_workers_and_counts_each_record_once(two):
 
 def test_a_killed_then_a_stalled_worker_end_the_job_and_restarts_end_as_an_unbroken_run(two, tmp_path):
     chief, other = start_workers("everything", tmp_path, "SIGKILL", 5)
-    finish_all([other], -signal.SIGKILL)
+    toys.finish_all([other], -signal.SIGKILL)
     assert "lost another worker" in toys.finish(chief, 1)
 
     chief, other = start_workers("everything", tmp_path, "SIGSTOP", 9, 12)
@@ -96,18 +82,20 @@ def test_a_killed_then_a_stalled_worker_end_the_job_and_restarts_end_as_an_unbro
         other.communicate()
     assert Estimator(toys.stateful, tmp_path).global_step == 9
 
-    finish_all(start_workers("everything", tmp_path))
+    toys.finish_all(start_workers("everything", tmp_path))
     toys.assert_close(toys.saved(tmp_path), toys.saved(two / "unbroken"))
 
 
 def test_sigterm_to_one_worker_saves_and_ends_all(tmp_path):
-    finish_all(start_workers("everything", tmp_path, "SIGTERM", 3), 128 + signal.SIGTERM)
+    toys.finish_all(start_workers("everything", tmp_path, "SIGTERM", 3), 128 + signal.SIGTERM)
     assert Estimator(toys.stateful, tmp_path).global_step == 3
 
 
-def test_a_worker_that_never_starts_ends_the_job(tmp_path):
-    (stderr,) = finish_all(start_workers("everything", tmp_path, "SIGINT", 0, 1, count=1), 1)
-    assert "not all the others joined" in stderr
+@pytest.mark.parametrize(("own", "message"), [(0, "for 127.0.0.1"), (1, "for the chief")])
+def test_a_worker_that_never_starts_ends_the_job(tmp_path, monkeypatch, own, message):
+    monkeypatch.setenv("TF_CONFIG", toys.two_worker_configs()[own])
+    with pytest.raises(TrainingError, match=f"waited 0.3 s {message}"):
+        Estimator(toys.linear, tmp_path, RunConfig(worker_timeout_secs=0.3))
 
 
 def test_a_chief_task_comes_before_the_workers(monkeypatch):

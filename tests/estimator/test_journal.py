@@ -48,5 +48,6 @@ def test_progress_lines_give_loss_speed_wait_memory_and_time_left(tmp_path, monk
     monkeypatch.setattr(monitor, "_SECONDS_BETWEEN_NOTES", 0)
     with caplog.at_level(logging.INFO, "tfpipe"):
         Estimator(toys.linear, tmp_path).train(toys.endless, steps=3)
-    for part in ("step 2/3", " left", "loss ", "examples/s", "input wait", "RSS"):
-        assert part in caplog.messages[1]
+    line = next(message for message in caplog.messages if message.startswith("step 2/3"))
+    for part in (" left", "loss ", "examples/s", "input wait", "RSS"):
+        assert part in line

@@ -4,7 +4,7 @@ import pytest
 from tests.estimator import toys
 from tfpipe.estimator import Estimator, OptimizerSettings, RunConfig, StepSettings, TrainingError, hardware
 from tfpipe.estimator.checkpoints import list_checkpoints, load_checkpoint, load_latest
-from tfpipe.frameworks import keras
+from tfpipe.frameworks import keras, tf
 
 
 def train(model_dir, batches, model_fn=toys.linear, params=None, **step):
@@ -74,7 +74,7 @@ def test_a_non_finite_step_changes_nothing_and_is_counted(tmp_path, caplog):
     lines = toys.journal(tmp_path / "spoilt", "train")
     assert [line["skipped_steps"] for line in lines] == [0, 1, 1]
     assert lines[1]["loss"] is None
-    assert "Step 2 was not finite" in caplog.text
+    assert "step 2 was not finite" in caplog.text
 
 
 def test_lasting_non_finite_steps_end_the_run_and_keep_the_last_good_checkpoint(tmp_path):
@@ -85,6 +85,16 @@ def test_lasting_non_finite_steps_end_the_run_and_keep_the_last_good_checkpoint(
     with pytest.raises(TrainingError):
         train(tmp_path / "never", [spoilt(good)] * 2)
     assert not list_checkpoints(tmp_path / "never")
+
+
+def test_an_error_between_accumulated_batches_leaves_nothing_for_the_next_call(tmp_path):
+    good = toys.rows(0, 4)
+    estimator = train(tmp_path / "broken", [good, good], accumulate=2)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        estimator.train(lambda: [good, (good[0], good[1][:3])])
+    estimator.train(lambda: [good, good])
+    train(tmp_path / "whole", [good] * 4, accumulate=2)
+    toys.assert_close(toys.saved(tmp_path / "broken"), toys.saved(tmp_path / "whole"), 1e-6)
 
 
 def test_the_average_covers_statistics_and_is_what_predicts(tmp_path):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -109,3 +110,18 @@ def finish(job, exit_code=0):
         job.kill()
     assert job.returncode == exit_code, stderr
     return stderr
+
+
+def finish_all(workers, exit_code=0):
+    try:
+        return [finish(worker, exit_code) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def two_worker_configs():
+    """A TF_CONFIG for each, on free loopback ports."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
+    return [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]

@@ -18,9 +18,9 @@ def unpack(batch: Any) -> Batch:
     """`x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)` -> all three, with None for those left out."""
     parts = batch if isinstance(batch, tuple | list) else (batch,)
     if not 1 <= len(parts) <= 3:
-        raise InputError(f"A batch has {len(parts)} parts; it must be x, (x, y) or (x, y, sample_weight).")
-    x, y, sample_weight, *_ = (*parts, None, None)
-    return x, y, sample_weight
+        raise InputError(f"a batch has {len(parts)} parts; it must be x, (x, y) or (x, y, sample_weight).")
+    padded = [*parts, None, None]
+    return padded[0], padded[1], padded[2]
 
 
 def count_rows(leaves: Sequence[Any]) -> int:
@@ -33,7 +33,7 @@ def widen(known: Sequence[Sequence[int | None]] | None, shapes: Sequence[Sequenc
     """Shapes that fit both. A dimension is opened once it has varied, so a function is traced only a few times."""
     known = shapes if known is None else known
     if [len(shape) for shape in known] != [len(shape) for shape in shapes]:
-        raise InputError(f"A batch has arrays of shapes {shapes} after {known}; their number and ranks must not vary.")
+        raise InputError(f"a batch has arrays of shapes {shapes} after {known}; their number and ranks must not vary.")
     pairs = (zip(old, new, strict=True) for old, new in zip(known, shapes, strict=True))
     return tuple(tuple(old if old == new else None for old, new in pair) for pair in pairs)
 
@@ -64,15 +64,14 @@ class Layout:
         label_keys = tuple(key for key in y if _is_numeric(y[key])) if isinstance(y, dict) else None
         kept = _keep_labels(batch, label_keys)
         structure = keras.tree.map_structure(lambda leaf: None if leaf is None else _dtype(_as_array(leaf)), kept)
-        layout = cls(repr(structure), (), structure, label_keys)
-        return layout.with_shapes(shapes_of(layout.flatten(batch)))
+        shapes = shapes_of(_flatten(kept))
+        return cls(f"{structure} of ranks {list(map(len, shapes))}", shapes, structure, label_keys)
 
     def with_shapes(self, shapes: Shapes) -> "Layout":
         return self if shapes == self.shapes else dataclasses.replace(self, shapes=shapes)
 
     def flatten(self, batch: Batch) -> list[Any]:
-        leaves = keras.tree.flatten(_keep_labels(batch, self.label_keys))
-        return [_as_array(leaf) for leaf in leaves if leaf is not None]
+        return _flatten(_keep_labels(batch, self.label_keys))
 
     def nest(self, leaves: Sequence[Any]) -> Batch:
         remaining = iter(leaves)
@@ -89,6 +88,10 @@ class Layout:
 
 def shapes_of(leaves: Sequence[Any]) -> Shapes:
     return tuple([tuple(leaf.shape) for leaf in leaves])
+
+
+def _flatten(batch: Batch) -> list[Any]:
+    return [_as_array(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None]
 
 
 def _as_array(leaf: Any) -> Any:

@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file each, with the run's state and a checksum in its header."""
 
 import dataclasses
+import functools
 import json
 import logging
 import re
@@ -105,8 +106,13 @@ def load_latest(model_dir: Path) -> Checkpoint | None:
                 raise InputError(
                     f"{error} No sound one is left: restore one, or move {path.parent} away to start over."
                 ) from error
-            _logger.warning("%s Falling back to the one before it.", error)
+            _warn_once(f"{error} Falling back to the one before it.", path.stat().st_mtime_ns)
     return None
+
+
+@functools.lru_cache(maxsize=16)
+def _warn_once(text: str, modified_ns: int) -> None:
+    _logger.warning(text)
 
 
 def check_identity(checkpoint: Checkpoint, identity: Mapping[str, Any]) -> None:

@@ -88,7 +88,7 @@ class Estimator:
     ) -> Self:
         """`steps` more, or up to `max_steps` in all, or with neither until the input ends."""
         if steps is not None and max_steps is not None:
-            raise InputError("Both steps and max_steps are given; steps adds to the run and max_steps caps it.")
+            raise InputError("both steps and max_steps are given; steps adds to the run and max_steps caps it.")
         require_count("steps", steps)
         self._train(TrainSpec(input_fn, max_steps, hooks), None, steps)
         return self
@@ -112,7 +112,7 @@ class Estimator:
             try:
                 self._journal.write_evaluation(name, metrics)
             except OSError as error:
-                _logger.warning("The evaluation was not written down: %s", error)
+                _logger.warning("the evaluation was not written down: %s", error)
         return metrics
 
     def predict(
@@ -143,7 +143,7 @@ class Estimator:
         checkpoint = self._resume_point()
         steps = self._workers.gather(checkpoint.state.step if checkpoint else 0)
         if len(set(steps)) > 1:
-            raise InputError(f"The workers found checkpoints of steps {steps}; {self.model_dir} must be shared by all.")
+            raise InputError(f"the workers found checkpoints of steps {steps}; {self.model_dir} must be shared by all.")
         if more_steps:
             train_spec = dataclasses.replace(train_spec, max_steps=steps[0] + more_steps)
         if self.config.schedule:
@@ -163,7 +163,7 @@ class Estimator:
                 # While this generator was paused, other calls may have loaded other weights.
                 self._evaluator(checkpoint)
         if is_empty:
-            raise InputError("The input to predict is empty; check its files and filters.")
+            raise InputError("the input to predict is empty; check its files and filters.")
 
     def _evaluator(self, checkpoint: Checkpoint) -> Evaluator:
         return self._models.evaluator(checkpoint.arrays, checkpoint.state.inputs, checkpoint.path)
@@ -192,7 +192,7 @@ def _choose_model_dir(*choices: PathLike | None) -> Path:
     given = [choice for choice in choices if choice is not None]
     if not given:
         given = [tempfile.mkdtemp(prefix="tfpipe-")]
-        _logger.warning("No model_dir was given; using %s.", given[0])
+        _logger.warning("no model_dir was given; using %s", given[0])
     if len({Path(choice).resolve() for choice in given}) > 1:
         raise InputError(f"model_dir is {given[0]}, but the RunConfig's is {given[1]}; give one.")
     if "://" in str(given[0]):

@@ -21,7 +21,6 @@ from tfpipe.frameworks import keras
 class Evaluator:
     def __init__(self, model: Any) -> None:
         self.model = model
-        model.optimizer = None
         self._functions: dict[tuple[str, Layout], Callable[..., Any]] = {}
 
     def predict(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -51,7 +50,7 @@ class Evaluator:
     def _combine(self, spec: EvalSpec, workers: Workers, parts: list[Any]) -> Metrics:
         _, losses, rows, counts, states = zip(*parts, strict=True)
         if not sum(rows):
-            raise InputError("The evaluation input is empty, or all its weights are 0; check its files and filters.")
+            raise InputError("the evaluation input is empty, or all its weights are 0; check its files and filters.")
         sums: dict[str, Any] = {}
         mean_losses: dict[str, Any] = {}
         for own_counts, own_losses in zip(counts, losses, strict=True):
@@ -78,6 +77,7 @@ class Evaluator:
             key = (function.__name__, layout)
             if key not in self._functions:
                 if function == self._test:
+                    self.model.optimizer = None  # or Keras would build its slots too
                     keras_internals.build_losses_and_metrics(self.model, self._for_keras(layout.symbolic()))
                 self._functions[key] = backend().compile_inference(function, self.model, layout, leaves)
             yield batch, count_rows(leaves), self._functions[key](*leaves)
@@ -118,7 +118,7 @@ def _without_padding(batch: Batch) -> Batch | None:
 def _select(arrays: Any, rows: np.ndarray) -> Any:
     def select(array: Any) -> Any:
         if hasattr(array, "row_splits") or hasattr(array, "dense_shape"):
-            raise InputError("Rows of weight 0 cannot be cut out of a ragged or sparse input; leave them out of it.")
+            raise InputError("rows of weight 0 cannot be cut out of a ragged or sparse input; leave them out of it.")
         return np.asarray(array)[rows]
 
     return keras.tree.map_structure(select, arrays, none_is_leaf=False)

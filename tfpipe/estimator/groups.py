@@ -36,7 +36,7 @@ class Groups:
         self.stop_reasons: list[Any] = []
         count = workers.shard[1]
         if state.position and state.workers != count:
-            _logger.warning("Resuming with %d workers after %d: some records may repeat.", count, state.workers)
+            _logger.warning("resuming with %d workers after %d: some records may repeat", count, state.workers)
         state.position, state.workers = state.position * state.workers // count, count
 
     def next(self, stop_reason: Any = None) -> Group | None:
@@ -46,7 +46,7 @@ class Groups:
         if group or self.stop_reasons or not is_first:
             return group
         if not self._state.position:
-            raise InputError("The training input has too few batches for one step; check its files and filters.")
+            raise InputError("the training input has too few batches for one step; check its files and filters.")
         if not self._state.is_finished:
             return None
         # The call before this one took exactly all there was, so a new pass begins.
@@ -73,7 +73,7 @@ class Groups:
         if not count or self._layout is None:
             return None
         if not all(map(all, rows)):
-            raise InputError(f"Training batch {state.position} has no rows; filter empty batches out.")
+            raise InputError(f"training batch {state.position} has no rows; filter empty batches out.")
         # All workers trace at the same steps, or their collective ops would no longer pair up.
         for batch_shapes in (each for of_worker in shapes for each in of_worker):
             if batch_shapes != self._layout.shapes:

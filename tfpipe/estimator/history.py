@@ -13,7 +13,7 @@ Mode = Literal["min", "max"]
 def score(metrics: Mapping[str, Any], name: str, mode: Mode) -> float:
     """One metric, turned so that higher is better. NaN is the worst of all."""
     if name not in metrics:
-        raise InputError(f"The evaluation has no metric {name!r}; choose one of {', '.join(metrics)}.")
+        raise InputError(f"the evaluation has no metric {name!r}; choose one of {', '.join(metrics)}.")
     value = metrics[name] if mode == "max" else -metrics[name]
     return -math.inf if math.isnan(value) else value
 

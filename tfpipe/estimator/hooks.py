@@ -46,12 +46,12 @@ def stop_if_no_decrease_hook(
 
 class _EarlyStop(Hook):
     def __init__(self, metric: str, mode: Mode, patience_steps: int, min_steps: int) -> None:
-        require_count("The number of steps without improvement", patience_steps)
+        require_count("the number of steps without improvement", patience_steps)
         self._metric, self._mode, self._patience_steps, self._min_steps = metric, mode, patience_steps, min_steps
 
     def begin(self, run: "Run") -> None:
         if not run.is_evaluated:
-            raise InputError(f"Stopping on {self._metric!r} needs evaluations; use train_and_evaluate, not train.")
+            raise InputError(f"stopping on {self._metric!r} needs evaluations; use train_and_evaluate, not train.")
         if run.evaluations:
             self.after_evaluation(run, run.evaluations[-1])
 
@@ -59,5 +59,5 @@ class _EarlyStop(Hook):
         history = improvements(run.evaluations, self._metric, self._mode)
         best_step = max((step for step, improved in history if improved), default=0)
         if metrics["global_step"] >= max(best_step + self._patience_steps, self._min_steps):
-            _logger.info("Stopping early: %s has not improved since step %d.", self._metric, best_step)
+            _logger.info("stopping early: %s has not improved since step %d", self._metric, best_step)
             run.request_stop()

@@ -2,10 +2,13 @@
 
 import inspect
 import itertools
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from tfpipe.errors import InputError
+
+_logger = logging.getLogger(__name__)
 
 
 def call_with_declared(function: Callable[..., Any], **offered: Any) -> Any:
@@ -32,6 +35,8 @@ class Input:
                 "of batches, such as [(x, y)]."
             )
         skipped = 0 if "start_batch" in declared else start_batch * count
+        if skipped:
+            _logger.info("reading past %d batches; an input_fn that takes start_batch could seek instead", skipped)
         self._source: Iterator[Any] = iter(data)
         self._batches: Iterator[Any] = itertools.islice(self._source, skipped + index, None, count)
 

@@ -38,6 +38,7 @@ class Step:
         """Flat batches, and each one's share of the loss -> `Update.measure`."""
         # Copies, since the step consumes its buffers and two variables may share one.
         values = self._values or [jax.numpy.copy(variable.value) for variable in self._variables]
+        self._values = None
         for leaves, weight in zip(batches, weights, strict=True):
             vector = np.array([*controls, weight], np.float32)
             values, result = self._take_batch(values, layout.with_shapes(()), list(map(np.asarray, leaves)), vector)

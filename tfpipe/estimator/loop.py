@@ -69,7 +69,7 @@ class Loop:
                 result = self._finish(run, input_ended)
             except BaseException:
                 if self._has_unsaved_work and self._save():
-                    _logger.info("Saved step %d; the same call resumes from it.", self._state.step)
+                    _logger.info("saved step %d; the same call resumes from it", self._state.step)
                 raise
         for hook in self._hooks:
             hook.end(run)
@@ -81,9 +81,9 @@ class Loop:
         """-> whether it was the input that ended it."""
         state, max_steps = self._state, run.max_steps or math.inf
         if state.step >= max_steps:
-            _logger.info("%s has reached step %d: nothing is left to train.", self._model_dir, state.step)
+            _logger.info("%s has reached step %d: nothing is left to train", self._model_dir, state.step)
         elif state.step:
-            _logger.info("Resuming from step %d.", state.step)
+            _logger.info("resuming from step %d", state.step)
         if state.step and not (state.evaluations and state.evaluations[-1]["global_step"] == state.step):
             self._evaluate_if_due(run)
         with Groups(self._train_spec.input_fn, self._params, self._config, self._workers, state) as groups:
@@ -116,18 +116,18 @@ class Loop:
         if state.skipped_in_a_row >= self._config.step.max_bad_steps:
             raise self._not_finite()
         if not result.is_finite and state.skipped_steps.bit_count() == 1:
-            _logger.warning("Step %d was not finite and was skipped (%d so far).", state.step, state.skipped_steps)
+            _logger.warning("step %d was not finite and was skipped (%d so far)", state.step, state.skipped_steps)
         self._has_unsaved_work = True
 
     def _finish(self, run: Run, input_ended: bool) -> tuple[dict[str, Any], list[Path | None]]:
         state = self._state
         if not state.step:
-            raise InputError("Training was stopped before its first step, so there is no model.")
+            raise InputError("training was stopped before its first step, so there is no model.")
         if state.skipped_steps == state.step:
             self._has_unsaved_work = False
             raise self._not_finite()
         if input_ended and run.max_steps:
-            _logger.warning("The input ended at step %d of %d; repeat it to train on.", state.step, run.max_steps)
+            _logger.warning("the input ended at step %d of %d; repeat it to train on", state.step, run.max_steps)
         metrics, exports = {}, []
         if self._eval_spec:
             if self._evaluated_step != state.step:
@@ -186,7 +186,7 @@ class Loop:
             return self._trainer.read(*groups)
         if self._checkpoint:
             return self._checkpoint.arrays
-        raise InputError("There is no trained model before the first step.")
+        raise InputError("there is no trained model before the first step.")
 
     def _save(self) -> bool:
         if self._workers.is_chief:
@@ -201,6 +201,6 @@ class Loop:
 
     def _not_finite(self) -> TrainingError:
         return TrainingError(
-            f"The loss or its gradients were not finite for the {self._state.skipped_in_a_row} steps up to step "
+            f"the loss or its gradients were not finite for the {self._state.skipped_in_a_row} steps up to step "
             f"{self._state.step}. Earlier checkpoints are kept. Check the data, or lower the learning rate."
         )

@@ -47,7 +47,7 @@ class ModelPair:
 
     def rewind(self, trainer: Trainer, initial: models.Arrays) -> None:
         """After throwaway steps, so that the real run need not trace again."""
-        trainer.restore(initial, "The first step's state")
+        trainer.restore(initial, "the first step's state")
         self._is_untouched = True
 
     def evaluator(self, arrays: models.Arrays, inputs: Any, source: object) -> Evaluator:
@@ -75,15 +75,17 @@ class ModelPair:
             if mixed and models.gains_from_mixed_precision(self._float32(inputs).model):
                 model = self._make_in_scope(mixed, inputs)
                 if models.has_float32_outputs(model):
-                    _logger.info("Training in %s.", mixed)
+                    _logger.info("training in %s", mixed)
                     return model
         return self._make_in_scope(own_policy if precision == "auto" else precision, inputs)
 
     def _make_in_scope(self, precision: str, inputs: Any) -> Any:
+        # Shared weights would be overwritten by their average at each evaluation.
+        evaluated = {id(weight) for weight in self._float32(inputs).model.trainable_weights}
         with self._workers.scope():
             model = self._make(precision, inputs)
-        if self._evaluator and model is self._evaluator.model:
-            raise InputError("model_fn returned the same model twice; it must make a new one on each call.")
+        if any(id(weight) in evaluated for weight in model.trainable_weights):
+            raise InputError("model_fn gave the same weights twice; it must make its layers anew on each call.")
         return model
 
 
@@ -106,4 +108,4 @@ def _warm_start(model: Any, source: Path) -> None:
         raise InputError(
             f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."
         )
-    _logger.info("Starting from the weights in %s.", source)
+    _logger.info("starting from the weights in %s", source)

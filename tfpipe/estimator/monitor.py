@@ -111,7 +111,7 @@ class Monitor:
         if self._is_chief:
             self._journal.write_evaluation(self._evaluation_name, metrics)
             numbers = (f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
-            _logger.info("Evaluation at step %d: %s", self._state.step, ", ".join(numbers))
+            _logger.info("evaluation at step %d: %s", self._state.step, ", ".join(numbers))
 
     def write_image(self, tag: str, pixels: Any) -> None:
         if self._is_chief:

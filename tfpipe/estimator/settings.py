@@ -71,7 +71,7 @@ class OptimizerSettings:
         from tfpipe.frameworks import keras
 
         if not model.built:
-            raise InputError(f"Model {model.name!r} has no weights yet; build it before making its optimizer.")
+            raise InputError(f"model {model.name!r} has no weights yet; build it before making its optimizer.")
         optimizer = keras.optimizers.AdamW(float(self.learning_rate), self.weight_decay, self.beta_1, self.beta_2)
         optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim <= 1])
         return optimizer
@@ -100,9 +100,9 @@ class Schedule:
 
     def check_run(self, max_steps: int | None, is_evaluated: bool) -> None:
         if max_steps is None:
-            raise InputError("A schedule spans the run's steps, so it needs max_steps.")
+            raise InputError("a schedule spans the run's steps, so it needs max_steps.")
         if self.kind == "plateau" and not is_evaluated:
-            raise InputError("The plateau schedule needs evaluations; use train_and_evaluate, not train.")
+            raise InputError("the plateau schedule needs evaluations; use train_and_evaluate, not train.")
 
     def factor(self, step: int, max_steps: int, evaluations: Sequence[Mapping[str, Any]] = ()) -> float:
         """For the step that follows `step` finished ones."""

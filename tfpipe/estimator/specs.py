@@ -44,7 +44,7 @@ class RunConfig:
         seconds = self.save_checkpoints_secs
         require("save_checkpoints_secs", seconds, seconds is None or seconds >= 0, "0 or more")
         if self.save_checkpoints_steps is not None and self.save_checkpoints_secs is not None:
-            raise InputError("Both save_checkpoints_steps and save_checkpoints_secs are given; choose one.")
+            raise InputError("both save_checkpoints_steps and save_checkpoints_secs are given; choose one.")
 
     def checkpoint_is_due(self, step: int, seconds_since_last: float) -> bool:
         if self.save_checkpoints_steps:
@@ -87,7 +87,7 @@ class EvalSpec:
         if self.name is not None:
             check_folder_name(self.name)
         names = [exporter.name for exporter in self.all_exporters]
-        require("The list of exporters' names", names, len(set(names)) == len(names), "free of repeats")
+        require("the list of exporters' names", names, len(set(names)) == len(names), "free of repeats")
 
     @property
     def all_exporters(self) -> list[Exporter]:

@@ -3,16 +3,15 @@
 import contextlib
 import functools
 import json
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
 from tfpipe.errors import InputError
+from tfpipe.estimator.roll_call import wait_for_all
 from tfpipe.estimator.specs import RunConfig
-from tfpipe.estimator.workers import TrainingError, Workers, own_shard
+from tfpipe.estimator.workers import TrainingError, Workers, own_shard, read_cluster
 from tfpipe.frameworks import tf
 
 
@@ -34,26 +33,12 @@ def _mirror_gpus() -> Any:
 @functools.cache
 def _join_cluster(timeout_secs: float) -> Any:
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs)
-    joined: Future[Any] = Future()
-
-    def join() -> None:
-        try:
-            joined.set_result(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
-        except Exception as error:
-            joined.set_exception(error)
-
-    # TensorFlow waits for the other workers without end, and deaf to Ctrl-C.
-    threading.Thread(target=join, daemon=True).start()
+    wait_for_all(*read_cluster(), timeout_secs)
     try:
-        return joined.result(timeout_secs)
-    except TimeoutError:
-        raise TrainingError(
-            f"Worker {own_shard()[0]} waited {timeout_secs:g} s and not all the others joined. "
-            "Start every task in TF_CONFIG, and check that their addresses reach each other."
-        ) from None
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (RuntimeError, tf.errors.OpError) as error:
         raise InputError(
-            f"Could not join the cluster in TF_CONFIG ({error}). Its port must be free, and the Estimator made "
+            f"could not join the cluster in TF_CONFIG ({error}). Its port must be free, and the Estimator made "
             "before any other use of TensorFlow."
         ) from error
 
@@ -83,7 +68,7 @@ class Strategy(Workers):
             yield
         except (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError) as error:
             raise TrainingError(
-                f"Worker {self.shard[0]} lost another worker, which died or did not answer in {self._timeout_secs:g} s "
+                f"worker {self.shard[0]} lost another worker, which died or did not answer in {self._timeout_secs:g} s "
                 f"({type(error).__name__}). Start all workers again to resume from the last checkpoint."
             ) from error
 

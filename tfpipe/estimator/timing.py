@@ -48,10 +48,10 @@ def steps_in_minutes(
     seconds = (deadline - time.monotonic()) * (1 - _SPARE_SHARE) - evaluation_secs * (evaluations or 1)
     between_evaluations = evaluation_secs / eval_spec.every_steps if eval_spec and not evaluations else 0
     steps: int = workers.gather(int(seconds / (step_secs + between_evaluations)))[0]
-    costs = f"A step takes {step_secs:.3g} s and an evaluation {evaluation_secs:.3g} s"
+    costs = f"a step takes {step_secs:.3g} s and an evaluation {evaluation_secs:.3g} s"
     if steps < 1:
         raise InputError(f"{costs}, so after starting up no step fits in {minutes:g} minutes. Allow more time.")
-    _logger.info("%s: %d steps fit in %g minutes.", costs, steps, minutes)
+    _logger.info("%s: %d steps fit in %g minutes", costs, steps, minutes)
     return steps
 
 
@@ -70,7 +70,7 @@ def _time_steps(trainer: Trainer, groups: Groups, group: Group | None, state: St
 
 
 def _time_evaluation(estimator: Estimator, trainer: Trainer, state: State, spec: EvalSpec) -> float:
-    evaluator = estimator._models.evaluator(trainer.read("weights/"), state.inputs, "The model in training")
+    evaluator = estimator._models.evaluator(trainer.read("weights/"), state.inputs, "the model in training")
     # The first batch is run ahead, so that tracing is not timed.
     evaluator.evaluate(dataclasses.replace(spec, steps=1, summarize_fn=None), estimator.params, estimator._workers)
     started = time.perf_counter()

@@ -38,7 +38,7 @@ class Trainer:
         optimizer = self._update.optimizer
         self._rate = float(optimizer.learning_rate.numpy()) if keras_internals.has_fixed_rate(optimizer) else None
         if self._rate is None and self._schedule:
-            raise InputError("Both the optimizer and the RunConfig have a learning-rate schedule; keep one.")
+            raise InputError("both the optimizer and the RunConfig have a learning-rate schedule; keep one.")
 
     def step(self, state: State, group: Group, max_steps: int | None) -> StepResult:
         """One update. It moves `state` on."""
@@ -82,7 +82,7 @@ class Trainer:
             if (array := arrays.get(name, arrays.get(name.replace("average/", "weights/")))) is not None:
                 wanted[name] = array
         assign_variables(variables, wanted, source)
-        self._update.keep_statistics()
+        self._update.start_afresh()
 
 
 def _adapt_loss_scale(state: State, is_finite: bool) -> None:

@@ -25,9 +25,9 @@ class Controls(NamedTuple):
 class Update:
     def __init__(self, model: Any, settings: StepSettings, seed: int) -> None:
         if model.optimizer is None or not model.trainable_weights:
-            raise InputError(f"Model {model.name!r} cannot be trained; it needs an optimizer and trainable weights.")
+            raise InputError(f"model {model.name!r} cannot be trained; it needs an optimizer and trainable weights.")
         if type(model).train_step is not keras.Model.train_step:
-            raise InputError(f"Model {model.name!r} has its own train_step; move its loss into compute_loss instead.")
+            raise InputError(f"model {model.name!r} has its own train_step; move its loss into compute_loss instead.")
         self.model, self.settings = model, settings
         # The step scales the loss itself, since it must also skip, accumulate and clip.
         self.optimizer = model.optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
@@ -61,7 +61,12 @@ class Update:
     def variables(self) -> list[Any]:
         return [*self.saved_variables.values(), *self._last_good_statistics, *self._sums]
 
-    def keep_statistics(self) -> None:
+    def start_afresh(self) -> None:
+        """After the saved variables were assigned. An error may have left a step's sums half made."""
+        self.take_sums()
+        self._keep_statistics()
+
+    def _keep_statistics(self) -> None:
         for kept, weight in zip(self._last_good_statistics, self.statistics, strict=True):
             kept.assign(weight.value)
 
@@ -100,7 +105,7 @@ class Update:
         if self.settings.gradient_noise:
             gradients = [gradient + self._noise(gradient, controls.noise) for gradient in gradients]
         self.optimizer.apply(gradients, self.trained)
-        self.keep_statistics()
+        self._keep_statistics()
         for at, average in self._averages.items():
             share = ops.cast(1 - controls.average_decay, average.dtype)
             average.assign(average.value + share * (self._weights[at].value - average.value))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from typing import Any
 
 from tfpipe.errors import InputError, TfpipeError
@@ -16,16 +17,19 @@ class TrainingError(TfpipeError, RuntimeError):
     exit_code = 1
 
 
-def own_shard() -> tuple[int, int]:
-    """(this worker's number, the number of workers), from `TF_CONFIG`. The chief is number 0."""
+def read_cluster() -> tuple[list[str], int]:
+    """`TF_CONFIG` -> (every worker's address, the chief's first; this worker's number). No addresses without one."""
     text = os.environ.get("TF_CONFIG", "").strip()
     try:
         config = json.loads(text or "{}")
         if not config.get("cluster"):
-            return 0, 1
+            return [], 0
         others = sorted(set(config["cluster"]) - set(_ROLES))
         tasks = [(role, index) for role in _ROLES for index in range(len(config["cluster"].get(role, ())))]
         number = tasks.index((config["task"]["type"], int(config["task"]["index"])))
+        addresses = [config["cluster"][role][index] for role, index in tasks]
+        if not all(re.fullmatch(r".+:\d{1,5}", address) for address in addresses):
+            raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
             f"TF_CONFIG is {text!r}; it must be JSON that names the cluster and one task in it, such as "
@@ -33,7 +37,13 @@ def own_shard() -> tuple[int, int]:
         ) from None
     if others:
         raise InputError(f"TF_CONFIG lists {', '.join(others)} tasks; list only chief and worker, which also evaluate.")
-    return number, len(tasks)
+    return addresses, number
+
+
+def own_shard() -> tuple[int, int]:
+    """(this worker's number, the number of workers)."""
+    addresses, number = read_cluster()
+    return number, len(addresses) or 1
 
 
 def is_chief() -> bool:

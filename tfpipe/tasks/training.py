@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tfpipe import estimator as estimators
 from tfpipe.bundled import MODELS_FOLDER
 from tfpipe.errors import InputError
-from tfpipe.estimator.checkpoints import list_checkpoints
+from tfpipe.estimator.checkpoints import check_identity, load_latest
 from tfpipe.estimator.exporters import exported_evaluation
 from tfpipe.estimator.specs import EvalSpec, InputFn
 from tfpipe.files import PathLike
@@ -55,17 +55,24 @@ def train(
         task_type: type[Task] = getattr(importlib.import_module(module), name)
         resolved = with_file(task_type.recipe_type(), MODELS_FOLDER / task_name / RECIPE_FILE)
         saved = None
-        if list_checkpoints(model_dir) and (model_dir / RECIPE_FILE).exists():
+        if _resumes(model_dir, task_name) and (model_dir / RECIPE_FILE).exists():
             resolved = saved = with_file(resolved, model_dir / RECIPE_FILE)
         if recipe is not None:
             resolved = with_file(resolved, Path(recipe))
         resolved = with_settings(resolved, settings)
 
         label_options = {"images": images, "format": format, "skip_bad": skip_bad}
-        opened = open_training_data(weights, val, model_dir, label_options)
+        opened = open_training_data(task_name, weights, val, model_dir, label_options)
         task = task_type(resolved, opened.training, opened.validation)
         input_fn = task.train_input if data_service is None else _through_service(task, data_service)
-        return {"task": task_name, **_run(task, input_fn, opened, resolved, saved, model_dir)}
+        return _run(task, input_fn, opened, resolved, saved, model_dir)
+
+
+def _resumes(model_dir: Path, task_name: str) -> bool:
+    checkpoint = load_latest(model_dir)
+    if checkpoint:
+        check_identity(checkpoint, {"task": task_name})
+    return checkpoint is not None
 
 
 def _through_service(task: "Task", address: str) -> InputFn:
@@ -111,6 +118,7 @@ def _run(
     last, _ = estimators.train_and_evaluate(estimator, estimators.TrainSpec(input_fn, max_steps, hooks), eval_spec)
     best = estimators.latest_export(model_dir, BEST_EXPORT)
     return {
+        "task": data.task,
         "steps": last["global_step"],
         "resumed_from": first_step,
         "model_dir": model_dir,

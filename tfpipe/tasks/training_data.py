@@ -19,13 +19,14 @@ _LEAST_TO_HOLD_OUT = 5
 
 
 class TrainingData(NamedTuple):
+    task: str
     training: dict[Records, float]
     validation: Records
 
     @property
     def identity(self) -> dict[str, str]:
         parts = [f"{_described(source)} x{weight:g}" for source, weight in self.training.items()]
-        return {"training data": ", ".join(parts), "validation data": _described(self.validation)}
+        return {"task": self.task, "training data": ", ".join(parts), "validation data": _described(self.validation)}
 
 
 def task_of(paths: Sequence[PathLike]) -> str:
@@ -41,7 +42,7 @@ def task_of(paths: Sequence[PathLike]) -> str:
 
 
 def open_training_data(
-    data: Mapping[PathLike, float], val: PathLike | None, model_dir: Path, label_options: Mapping[str, Any]
+    task: str, data: Mapping[PathLike, float], val: PathLike | None, model_dir: Path, label_options: Mapping[str, Any]
 ) -> TrainingData:
     """Labelled images are written as shards in `model_dir`, read with `label_options`. A test split is never used.
 
@@ -55,7 +56,7 @@ def open_training_data(
         validation = _pick(opened[0], _VALIDATION_NAMES, next(iter(data)))
     else:
         training[0], validation = _hold_out(training[0])
-    return TrainingData(dict(zip(training, data.values(), strict=True)), validation)
+    return TrainingData(task, dict(zip(training, data.values(), strict=True)), validation)
 
 
 def stored_splits(path: Path) -> dict[str, Path]:

@@ -1,0 +1,148 @@
+"""`tfpipe train` in this process."""
+
+import shutil
+import tomllib
+
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.estimator import toys
+from tfpipe.estimator.checkpoints import load_latest
+from tfpipe.tasks.generate import DataRequest, generate
+
+TINY_EAST = ("--init", "none", "--size", 64, "--max-steps", 2)
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows") / "data"
+    generate(DataRequest(dataset="numpy", count=500), folder)
+    return folder
+
+
+def write_photos(folder, count, label="8,20,56,20,56,44,8,44,word"):
+    folder.mkdir(exist_ok=True)
+    for number in range(count):
+        Image.fromarray(np.random.default_rng(number).integers(256, size=(64, 64, 3), dtype=np.uint8)).save(
+            folder / f"{number}.jpg"
+        )
+        (folder / f"{number}.txt").write_text(label)
+    return folder
+
+
+def write_recipe(folder, text):
+    (folder / "mine.toml").write_text(text)
+    return "--recipe", folder / "mine.toml"
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_same_command_twice_says_that_it_is_done_and_more_steps_resume(cli, rows, tmp_path):
+    command = ("train", rows, "--model-dir", tmp_path, "--batch-size", 40)
+    assert "trained to step 20" in cli(*command, "--epochs", 2).stdout
+    before = files_in(tmp_path / "checkpoints") | files_in(tmp_path / "export")
+    assert "already done at step 20" in cli(*command, "--epochs", 2).stdout
+    assert files_in(tmp_path / "checkpoints") | files_in(tmp_path / "export") == before
+    longer = cli(*command, "--max-steps", 22, "--json")
+    assert (longer.json["resumed_from"], longer.json["steps"]) == (20, 22)
+    assert "max_steps 20 -> 22" in longer.stderr
+
+
+def test_minutes_are_fixed_as_steps_and_the_saved_recipe_repeats_the_run(cli, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfpipe.estimator.timing._TIMED_SHARE", 0)
+    monkeypatch.setattr("tfpipe.estimator.timing.statistics.fmean", lambda durations: 600)
+    first = ("train", rows, "--model-dir", tmp_path / "first", "--minutes", 100, "--json")
+    assert cli(*first).json["steps"] == 9
+    assert tomllib.loads((tmp_path / "first/recipe.toml").read_text())["max_steps"] == 9
+    monkeypatch.undo()
+    assert cli(*first).json["steps"] == 9
+    cli("train", rows, "--model-dir", tmp_path / "second", "--recipe", tmp_path / "first/recipe.toml")
+    toys.assert_close(toys.saved(tmp_path / "second"), toys.saved(tmp_path / "first"))
+
+
+def test_four_accumulated_batches_of_two_equal_a_batch_of_eight(cli, rows, tmp_path):
+    for size in (2, 8):
+        recipe = write_recipe(tmp_path, f"batch_size = {size}\nmax_steps = 5\nstep.accumulate = {8 // size}")
+        assert cli("train", rows, "--model-dir", tmp_path / str(size), *recipe).exit_code == 0
+    toys.assert_close(toys.saved(tmp_path / "2"), toys.saved(tmp_path / "8"), 1e-4)
+
+
+def test_patience_stops_a_run_that_does_not_improve(cli, rows, tmp_path):
+    recipe = write_recipe(tmp_path, "max_steps = 40\nevaluations = 20\npatience = 2\noptimizer.learning_rate = 1e-12")
+    assert cli("train", rows, "--model-dir", tmp_path / "run", *recipe, "--json").json["steps"] == 6
+
+
+def test_another_data_set_or_network_is_refused_with_both_sides(cli, rows, tmp_path):
+    options = ("--model-dir", tmp_path / "run", "--max-steps", 1)
+    cli("train", rows, *options)
+    before = files_in(tmp_path / "run")
+    other_data = cli("train", rows / "test", "--val", rows / "val", *options)
+    other_network = cli("train", rows, *options, *write_recipe(tmp_path, "hidden_units = [8]"))
+    assert (other_data.exit_code, other_network.exit_code) == (2, 2)
+    assert all(side in other_data.stderr for side in ('"400 records', '"50 records'))
+    assert all(side in other_network.stderr for side in ("[128, 64]", "[8]"))
+    assert files_in(tmp_path / "run") == before
+
+
+def test_a_run_of_the_other_task_is_refused(cli, rows, tmp_path):
+    cli("train", rows, "--model-dir", tmp_path / "run", "--max-steps", 1)
+    before = files_in(tmp_path / "run")
+    result = cli("train", write_photos(tmp_path / "photos", 1), "--model-dir", tmp_path / "run", *TINY_EAST)
+    assert result.exit_code == 2
+    assert '"numpy" in the checkpoint, "east" now' in result.stderr
+    assert files_in(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[optimizer]\nlerning_rate = 0.1", "did you mean `learning_rate`"),
+        ("[step]\nmoving_average = 99", "moving_average is 99"),
+        ("batch_size = '8'", "a whole number"),
+        ("epochs = 1\nminutes = 1", "choose one"),
+        ("batch_size: 8", "line 1"),
+    ],
+)
+def test_a_wrong_recipe_is_refused_and_leaves_no_folder(cli, rows, tmp_path, text, message):
+    result = cli("train", rows, "--model-dir", tmp_path / "run", *write_recipe(tmp_path, text))
+    assert result.exit_code == 2
+    assert "mine.toml" in result.stderr
+    assert message in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_empty_folder_is_refused_with_what_was_looked_for(cli, tmp_path):
+    (tmp_path / "empty").mkdir()
+    result = cli("train", tmp_path / "empty", "--model-dir", tmp_path / "run")
+    assert result.exit_code == 2
+    assert "jpg" in result.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_photos_with_only_illegible_boxes_are_refused_with_the_counts(cli, tmp_path):
+    photos = write_photos(tmp_path / "photos", 2, "8,20,56,20,56,44,8,44,###")
+    result = cli("train", photos, "--model-dir", tmp_path / "run", *TINY_EAST)
+    assert result.exit_code == 2
+    assert "2 flagged illegible" in result.stderr
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(3, 14), (1, 1)])
+def test_fewer_photos_than_a_batch_train(cli, tmp_path, monkeypatch, count, batch_size):
+    monkeypatch.setattr("tfpipe.tasks.task.write_saved_model", lambda model, folder: None)
+    photos, run = write_photos(tmp_path / "photos", count), tmp_path / "run"
+    command = ("--model-dir", run, "--batch-size", batch_size, *TINY_EAST, "--json")
+    result = cli("train", photos, *command).json
+    assert (result["steps"], load_latest(run).state.skipped_steps) == (2, 0)
+    assert np.isfinite(result["best"]["loss"])
+    assert EventAccumulator(str(run / "tensorboard/eval")).Reload().Images("detections/0")
+
+    shards = files_in(run / "shards")
+    changed = cli("train", write_photos(photos, count + 1), *command)
+    assert changed.exit_code == 2
+    assert f"{count} images from {photos}" in changed.stderr
+    assert files_in(run / "shards") == shards
+    shutil.rmtree(run)
