@@ -76,9 +76,11 @@ class Step:
         update, purely, controls = self._update, functools.partial(_purely, self._variables), Controls(*vector[:-1])
         values, _ = purely(values, update.set_rate, controls)
         _, result = purely(values, update.measure, loss_and_gradients, controls)
-        applied, _ = purely(values, update.apply, loss_and_gradients[1:], result[1], controls)
-        skipped, _ = purely(values, update.skip)
-        return [jax.numpy.where(result[2] > 0, *pair) for pair in zip(applied, skipped, strict=True)], result
+
+        def apply(values: list[Any]) -> Any:
+            return purely(values, update.apply, loss_and_gradients[1:], result[1], controls)[0]
+
+        return jax.lax.cond(result[2] > 0, apply, lambda values: purely(values, update.skip)[0], values), result
 
 
 def compile_inference(

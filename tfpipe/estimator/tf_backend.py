@@ -118,7 +118,8 @@ def compile_inference(
 def _trace(function: Callable[..., Any], specs: list[Any], model: Any, use_xla: bool = False) -> Callable[..., Any]:
     if model.run_eagerly:
         return lambda *leaves: function(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
-    concrete = tf.function(function, jit_compile=use_xla).get_concrete_function(*specs)
+    # Keras keeps AutoGraph out of layers anyway, and converting our own code only slows the trace.
+    concrete = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
     return lambda *leaves: concrete(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
 
 

@@ -53,7 +53,7 @@ class Strategy(Workers):
                 f"train_distribute has {strategy.num_replicas_in_sync} replicas, but TF_CONFIG lists {self.shard[1]} "
                 f"workers and this one has {self.local_replicas} devices. Leave train_distribute out."
             )
-        self._gather_bytes = tf.function(self._all_gather, input_signature=[tf.TensorSpec([None], tf.int32)])
+        self._gather_bytes = tf.function(self._all_gather, [tf.TensorSpec([None], tf.int32)], autograph=False)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
