@@ -51,9 +51,10 @@ def test_a_leak_in_building_is_found_though_no_epoch_ends(kept):
         kept.append(b"x" * (len(kept) + 2**20))
         return range(10**15)
 
-    report = check(make_dataset, seconds=3, memory_mib=100)
+    report = check(make_dataset, seconds=300, memory_mib=100)
     assert (report.verdict, report.kind) == ("leak", "python")
     assert "building" in report.stage
+    assert len(kept) < 300
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import sys
 import psutil
 import pytest
 
-# It grows by the clock, so that a busy machine does not bend the line.
+# It grows by the clock and ends once it has been read often enough, so a busy machine changes nothing.
 GROWING = """
-import time
-kept, started = [], time.monotonic()
-while (seconds := time.monotonic() - started) < 4:
-    kept += [b"x" * 100_000 for _ in range(int(seconds * 300) - len(kept))]
+import pathlib, sys, time
+kept, started, recording = [], time.monotonic(), pathlib.Path(sys.argv[1], "memory.jsonl")
+while (seconds := time.monotonic() - started) < 3 or len(recording.read_text().splitlines()) < 25:
+    kept += [b"x" * 100_000 for _ in range(int(seconds * 100) - len(kept))]
     time.sleep(0.01)
 print("its own output")
 """
@@ -19,11 +19,11 @@ IDLE = "import sys; print(flush=True); sys.stdin.read()"
 
 
 def test_watch_catches_a_leak_in_a_command_and_keeps_stdout_for_json(tmp_path):
-    command = ["memory", "watch", "--json", "--out", tmp_path, "--", sys.executable, "-c", GROWING]
+    command = ["memory", "watch", "--json", "--out", tmp_path, "--", sys.executable, "-c", GROWING, tmp_path]
     done = subprocess.run([sys.executable, "-m", "tfpipe", *command], capture_output=True, text=True)
     report = json.loads(done.stdout)
     assert (done.returncode, report["verdict"], report["kind"]) == (1, "leak", None)
-    assert report["mib_per_hour"]["value"] == pytest.approx(30e6 * 3600 / 2**20, rel=0.3)
+    assert report["mib_per_hour"]["value"] == pytest.approx(10e6 * 3600 / 2**20, rel=0.3)
     assert "unseen" in [note["topic"] for note in report["notes"]]
     assert "its own output" in done.stderr
 

@@ -10,7 +10,7 @@ RUN = Path(__file__).parents[2] / "tools" / "leak_zoo" / "run.py"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the zoo calls glibc")
-@pytest.mark.parametrize("case", ["malloc_never_freed", "files_never_closed", "look_alikes:shuffle_buffer", "stage_3"])
+@pytest.mark.parametrize("case", ["malloc_never_freed", "files_never_closed", "look_alikes:warm_up", "stage_3"])
 def test_a_case_gets_the_right_answer(case):
     done = subprocess.run([sys.executable, RUN, case], capture_output=True, text=True)
     assert "1 of 1 right" in done.stdout, done.stdout + done.stderr

@@ -22,7 +22,7 @@ def find_chain(targets: list[Any], roots: Mapping[str, object]) -> tuple[str, Ch
     It searches forwards, since the collector cannot name the referrers of what sits in an untracked dict or tuple.
     """
     named = {f"module {name}": module for name, module in sys.modules.copy().items()} | dict(roots)
-    names = {id(root): name for name, root in named.items()}
+    names = {id(root): name for name, root in reversed(named.items())}
     chains = list(_shortest_chains(list(named.values()), {id(target) for target in targets}))
     if not chains:
         return None

@@ -107,7 +107,7 @@ def _parse(line: str, place: str) -> Any:
             raise InputError(f"{place}: format version {fields['version']} is newer than this tfpipe; upgrade it.")
         entry = _ENTRIES[name](**fields)
         for field_name, kind in type(entry).__annotations__.items():
-            if not isinstance(getattr(entry, field_name), _JSON_TYPES.get(kind, kind)):
+            if not isinstance(getattr(entry, field_name), _JSON_TYPES.get(kind) or kind):
                 raise TypeError
         return entry
     except InputError:

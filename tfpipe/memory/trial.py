@@ -50,9 +50,9 @@ class Trial:
         self._length = known_length(steps.build())
         recorder.read(steps.step, steps.epoch)
         steps.advance()
-        self._first = self._previous = recorder.read(steps.step, steps.epoch)
+        self._first = recorder.read(steps.step, steps.epoch)
         self._started = time.monotonic()
-        self._rises_over_cap = 0
+        self._highest = self._highs_over_cap = 0
 
     @property
     def seconds(self) -> float:
@@ -99,14 +99,13 @@ class Trial:
         first, run = self._first, self.recorder.recording.run
         room = run.memory_limit - first.held
         cap = min(self._caps.memory_mib * MIB, _SHARE_OF_ROOM * room)
-        # A jump past the cap that then stays level is no reason to stop, so it takes two rises.
-        is_rising = _footprint(reading) - _footprint(self._previous) > cap / 1000
-        is_over = _footprint(reading) - _footprint(first) > cap
-        self._rises_over_cap = self._rises_over_cap + 1 if is_over and is_rising else 0
-        self._previous = reading if is_rising or not is_over else self._previous
+        # One jump past the cap that then stays level is no reason to stop, so it takes two new highs.
+        if _footprint(reading) > max(_footprint(first) + cap, self._highest + cap / 1000):
+            self._highest = _footprint(reading)
+            self._highs_over_cap += 1
         most_files = min(_MOST_FILES, ((run.file_limit or math.inf) - first.files) / 2)
         return (
-            (self._rises_over_cap >= 2 and len(self.recorder.recording.readings) >= _FEWEST_READINGS)
+            (self._highs_over_cap >= 2 and len(self.recorder.recording.readings) >= _FEWEST_READINGS)
             or reading.held - first.held > 2 * _SHARE_OF_ROOM * room
             or reading.threads - first.threads > _MOST_THREADS
             or reading.files - first.files > most_files
