@@ -11,10 +11,12 @@ import platform
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # Where glibc's own adjustment ends up. It cannot be turned on again.
 _MMAP_BYTES = 32 << 20
+# Each thread's arena may keep this much that is free. With glibc's own 64 MiB, RSS climbs as new readers' threads come.
+_TRIM_BYTES = 8 << 20
 
 
 def restore_thresholds() -> None:
     if platform.libc_ver()[0] == "glibc":
-        libc, size = ctypes.CDLL(None), int(os.environ.get("MALLOC_MMAP_THRESHOLD_", _MMAP_BYTES))
-        libc.mallopt(_MMAP_THRESHOLD, size)
-        libc.mallopt(_TRIM_THRESHOLD, int(os.environ.get("MALLOC_TRIM_THRESHOLD_", 2 * size)))
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", _MMAP_BYTES)))
+        libc.mallopt(_TRIM_THRESHOLD, int(os.environ.get("MALLOC_TRIM_THRESHOLD_", _TRIM_BYTES)))

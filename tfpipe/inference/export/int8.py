@@ -51,7 +51,9 @@ def write(source: Source, path: Path, images: Sequence[Image]) -> None:
             path,
             SimpleNamespace(get_next=lambda: next(batches, None)),
             op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize"],
-            nodes_to_exclude=[node.name for node in onnx.load(folded).graph.node if re.search(_KEPT_IN_FLOAT, node.name)],
+            nodes_to_exclude=[
+                node.name for node in onnx.load(folded).graph.node if re.search(_KEPT_IN_FLOAT, node.name)
+            ],
             per_channel=True,
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,

@@ -23,7 +23,7 @@ from tfpipe.tasks.numpy import rows
 
 Record = dict[str, Any]
 
-_CROP_JPEG_QUALITY = 95
+_CROP_JPEG_QUALITY = 90
 
 
 class Part(NamedTuple):

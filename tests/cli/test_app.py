@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+
+import PIL.Image
+import pytest
+
+import tfpipe
+from tfpipe.cli.app import _COMMANDS
+
+HEAVY = {"tensorflow", "keras", "jax", "onnxruntime", "numba", "cv2", "numpy", "matplotlib"}
+
+
+def modules_loaded_by(code, **options):
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
+    result = subprocess.run(
+        [sys.executable, "-c", listing + code], capture_output=True, text=True, check=True, **options
+    )
+    assert result.stderr == ""
+    return set(result.stdout.splitlines()[-1].split())
+
+
+def test_importing_and_help_load_no_heavy_library_and_change_nothing():
+    code = """
+import os
+before = dict(os.environ)
+from tfpipe.cli.app import main
+assert os.environ == before
+main(["--help"])
+"""
+    assert not modules_loaded_by(code) & HEAVY
+
+
+def test_detect_loads_no_training_framework_and_turns_telemetry_off_first(tmp_path):
+    PIL.Image.new("RGB", (40, 40)).save(tmp_path / "a.png")
+    code = """
+import os
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+sys.addaudithook(watch)
+from tfpipe.cli.app import main
+main(["detect", "a.png"])
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    loaded = modules_loaded_by(code, cwd=tmp_path, env=environment)
+    assert "onnxruntime" in loaded
+    assert not loaded & {"tensorflow", "keras", "jax"}
+    assert (tmp_path / "data/detections/res_a.txt").exists()
+
+
+@pytest.mark.parametrize("name", [name.replace("_", "-") for name in _COMMANDS if name != "memory"])
+def test_every_command_has_help_and_json(cli, name):
+    assert "--json" in cli(name, "--help").stdout
+
+
+def test_a_mistake_is_one_line_exit_2_and_still_json(cli, tmp_path):
+    result = cli("evaluate", tmp_path / "absent", "--json")
+    assert result.exit_code == 2
+    assert result.stderr == f"error: {result.json['error']}\n"
+    assert "absent" in result.stderr
+
+
+def test_every_public_name_exists():
+    assert all(getattr(tfpipe, name) for name in dir(tfpipe))
+    assert not hasattr(tfpipe, "misspelt")

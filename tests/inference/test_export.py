@@ -1,0 +1,74 @@
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+
+import tfpipe
+from tfpipe.east.metric import same_boxes
+from tfpipe.east.quads import clockwise
+from tfpipe.inference.export import opencv
+from tfpipe.inference.model_file import ModelDescription
+from tfpipe.inference.network import Network
+from tfpipe.inference.onnx_graph import east_onnx, read_weights
+from tfpipe.networks.east import build_east
+
+
+@pytest.mark.parametrize("export_format", ["savedmodel", "onnx", "tflite"])
+def test_an_export_gives_the_models_maps_in_its_own_runtime(cli, tmp_path, export_format):
+    result = cli("export", "--format", export_format, "--out", tmp_path / "out", "--json")
+    assert result.json["difference"] < 1e-4
+    assert result.json["bytes"] > 20e6
+
+
+def test_opencv_finds_the_words_with_its_own_decoder(cli, tmp_path, sign):
+    assert cli("export", "--format", "opencv", "--out", tmp_path / "east.onnx").exit_code == 0
+    model = cv2.dnn.TextDetectionModel_EAST(str(tmp_path / "east.onnx"))
+    model.setConfidenceThreshold(0.8).setNMSThreshold(0.2).setInputParams(1.0, (576, 256), opencv.MEAN, True)
+    quads, _ = model.detect(sign[0][..., ::-1].copy())
+    assert len(set(same_boxes(sign[1], clockwise(quads))[0])) >= 9
+
+
+def test_old_scripts_find_their_output_names(cli, tmp_path):
+    assert cli("export", "--format", "opencv", "--legacy-names", "--out", tmp_path / "east.onnx").exit_code == 0
+    net = cv2.dnn.readNet(str(tmp_path / "east.onnx"))
+    net.setInput(np.zeros((1, 3, 64, 96), np.float32))
+    score, geometry = net.forward(["feature_fusion/Conv_7/Sigmoid", "feature_fusion/concat_3"])
+    assert (score.shape, geometry.shape) == ((1, 1, 16, 24), (1, 5, 16, 24))
+
+
+def test_int8_is_smaller_and_finds_the_same_words(cli, tmp_path, sign):
+    PIL.Image.fromarray(sign[0]).save(tmp_path / "sign.png")
+    result = cli("export", "--format", "onnx", "--int8", tmp_path, "--out", tmp_path / "small.onnx", "--json")
+    assert result.json["bytes"] < 14e6
+    assert len(same_boxes(sign[1], tfpipe.Detector(tmp_path / "small.onnx")(sign[0]).quads)[0]) == 10
+    assert (
+        "is an INT8 model" in cli("export", tmp_path / "small.onnx", "--format", "onnx", "--out", tmp_path / "x").stderr
+    )
+
+
+def test_an_export_that_differs_is_not_kept(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        opencv, "load", lambda path, load=opencv.load: lambda image: load(path)(image[..., ::-1].copy())
+    )
+    result = cli("export", "--format", "opencv", "--out", tmp_path / "east.onnx")
+    assert result.exit_code == 2
+    assert "differs" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_overwritten(cli, tmp_path):
+    (tmp_path / "mine").write_text("kept")
+    assert cli("export", "--format", "onnx", "--out", tmp_path / "mine").exit_code == 2
+    assert (tmp_path / "mine").read_text() == "kept"
+
+
+def test_the_model_file_holds_the_keras_network_and_gives_its_weights_back(tmp_path):
+    model, description = build_east("resnet50", "QUAD"), ModelDescription("resnet50", "QUAD")
+    (tmp_path / "model.onnx").write_bytes(east_onnx(model, description, np.float32).SerializeToString())
+    image = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    expected = model(np.stack([image, image]))["geometry"].numpy()[0]
+    np.testing.assert_allclose(Network(tmp_path / "model.onnx")(image)[1], expected, atol=1e-3 * np.abs(expected).max())
+    read_description, weights = read_weights(tmp_path / "model.onnx")
+    assert read_description == description
+    assert weights.keys() == {weight.path for weight in model.weights}
+    assert all((weights[weight.path] == weight.numpy()).all() for weight in model.weights)
