@@ -169,6 +169,7 @@ def test_a_polygon_becomes_the_rectangle_around_it():
         (lambda: tfpipe.make_maps([[1, 2, 3, 4]], None, (8, 8)), r"must be \[n, 4, 2\]"),
         (lambda: tfpipe.make_maps([box(0, 0, np.nan, 8)], None, (8, 8)), "not a finite number"),
         (lambda: tfpipe.make_maps([box(0, 0, 8, 8)], [], (8, 8)), "one flag a quad"),
+        (lambda: tfpipe.make_maps([box(0, 0, 8, 8)], ["word"], (8, 8)), "not its text"),
         (lambda: tfpipe.make_maps([], [], (8, 8), "OVAL"), "RBOX or QUAD"),
         (lambda: tfpipe.decode_maps(np.zeros((8, 8)), np.zeros((5, 8, 9))), "one image's"),
     ],

@@ -29,7 +29,7 @@ def test_results_mirror_the_folders_in_every_format(cli, photos, tmp_path, sign)
 
 
 def test_labelme_results_read_back_as_labels_and_corrections_are_kept(cli, photos):
-    cli("detect", photos, "--out", photos, "--format", "labelme")
+    cli("detect", photos, "--out", photos, "--format", "labelme", "--draw", "--crops")
     labels = json.loads((photos / "sign.json").read_text())
     (photos / "sign.json").write_text(json.dumps(labels | {"shapes": labels["shapes"][:3]}))
     cli("detect", photos, "--out", photos, "--format", "labelme")
@@ -39,6 +39,11 @@ def test_labelme_results_read_back_as_labels_and_corrections_are_kept(cli, photo
 def test_earlier_results_are_not_taken_for_images(cli, photos):
     cli("detect", photos, "--out", photos, "--draw", "--crops")
     assert cli("detect", photos, "--out", photos, "--json").json["images"] == 2
+
+
+def test_photos_in_a_format_that_is_not_read_are_named(cli, photos, tmp_path):
+    (photos / "phone.HEIC").touch()
+    assert "phone.HEIC" in cli("detect", photos, "--out", tmp_path / "out").stderr
 
 
 def test_an_unreadable_image_is_listed_and_stops_no_other(cli, photos, tmp_path):

@@ -31,8 +31,9 @@ class Decoding:
     """Boxes that score under this are dropped. A box's score is a mean of its cells' that favours the best."""
 
     def __post_init__(self) -> None:
-        if not (0 <= self.cell_threshold <= 1 and 0 <= self.box_threshold <= 1):
-            raise InputError(f"{self}: thresholds must be from 0 to 1.")
+        for name, value in vars(self).items():
+            if not 0 <= value <= 1:
+                raise InputError(f"the {name.replace('_', ' ')} is {value}; it must be from 0 to 1.")
 
 
 class Cells(NamedTuple):

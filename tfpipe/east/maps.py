@@ -33,11 +33,13 @@ def make_maps(
     is filled in place.
     """
     ordered = clockwise(quads)
-    flags = np.zeros(len(ordered), bool) if ignore is None else np.array(ignore, bool)
+    flags = np.zeros(len(ordered), bool) if ignore is None else np.asarray(ignore)
+    if flags.size and flags.dtype.kind not in "biuf":
+        raise InputError(f"`ignore` holds {flags.flat[0]!r}; it must be True or False for each quad, not its text.")
     if flags.shape != (len(ordered),):
         raise InputError(f"there are {len(ordered)} quads but `ignore` has shape {flags.shape}; give one flag a quad.")
     maps = blank_maps(size, geometry) if out is None else out
-    _paint(ordered, flags, float(min_text_px), *maps)
+    _paint(ordered, flags.astype(bool), float(min_text_px), *maps)
     return maps
 
 
@@ -45,16 +47,20 @@ def blank_maps(
     size: tuple[int, int], geometry: Geometry, batch: tuple[int, ...] = (), empty: Callable[..., np.ndarray] = np.empty
 ) -> Maps:
     """The maps of images of this (height, width) that hold no text. `empty(shape, dtype)` allocates them."""
-    if geometry not in GEOMETRY_CHANNELS:
-        raise InputError(f"geometry is {geometry!r}; it must be RBOX or QUAD.")
     if len(size) != 2 or min(size) < 1:
         raise InputError(f"the image size is {size}; it must be (height, width), each at least 1.")
     shape = (*batch, -(-size[0] // STRIDE), -(-size[1] // STRIDE))
-    channels = GEOMETRY_CHANNELS[geometry]
+    channels = channels_of(geometry)
     maps = Maps(*(empty(own_shape, np.float32) for own_shape in (shape, (*shape, channels), shape)))
     for array, value in zip(maps, (0, 0, 1), strict=True):
         array.fill(value)
     return maps
+
+
+def channels_of(geometry: Geometry) -> int:
+    if geometry not in GEOMETRY_CHANNELS:
+        raise InputError(f"geometry is {geometry!r}; it must be RBOX or QUAD.")
+    return GEOMETRY_CHANNELS[geometry]
 
 
 @compiled

@@ -40,13 +40,14 @@ class Detector:
         model: PathLike | None = None,
         *,
         precision: Precision | None = None,
-        scales: Sequence[float] = (),
+        scales: float | Sequence[float] = (),
         flip: bool = False,
         cell_threshold: float | None = None,
         box_threshold: float | None = None,
         upright: bool = False,
         tile_px: int = 1792,
     ) -> None:
+        scales = [float(scale) for scale in np.ravel(scales)]
         if not all(0 < scale <= 16 for scale in scales):
             raise InputError(f"scales are {list(scales)}; each must be above 0 and at most 16.")
         if tile_px < MIN_TILE_PX or tile_px % SIZE_MULTIPLE:
@@ -99,7 +100,10 @@ def _as_image(image: ImageLike) -> Image:
         return read_image(image)
     pixels = as_rgb(image) if isinstance(image, PIL.Image.Image) else np.asarray(image)
     if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(f"the image is {pixels.dtype} {list(pixels.shape)}; it must be uint8 [height, width, 3], RGB.")
+        raise InputError(
+            f"the image is {pixels.dtype} {list(pixels.shape)}; it must be uint8 [height, width, 3] in RGB, "
+            "a path, or a file's bytes, and one image at a time."
+        )
     if pixels.shape[2:] == (3,):
         return pixels
     return as_rgb(PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))

@@ -36,6 +36,8 @@ def detect_files(
         raise InputError(f"there is no result format {unknown[0]!r}; choose from {', '.join(result_files.FORMATS)}.")
     writers = [result_files.FORMATS[name.lower()] for name in formats]
     writers += [result_files.write_picture] * draw + [result_files.write_crops] * crops
+    if Path(out).is_file():
+        raise InputError(f"{out}: is a file; --out names the folder for the results.")
     folders = _result_folders(inputs, Path(out))
 
     def detect(path: Path) -> Outcome:
@@ -61,7 +63,7 @@ def _result_folders(inputs: Sequence[PathLike], out: Path) -> dict[Path, Path]:
     for given in map(Path, inputs):
         if not given.exists():
             raise InputError(f"{given}: no such file or folder.")
-        images = [path for path in find_images(given) if not _is_result(path, given)] if given.is_dir() else [given]
+        images = find_images(given) if given.is_dir() else [given]
         if not images:
             raise InputError(f"{given}: holds no image (looked for {', '.join(sorted(IMAGE_SUFFIXES))}).")
         for image in images:
@@ -70,11 +72,7 @@ def _result_folders(inputs: Sequence[PathLike], out: Path) -> dict[Path, Path]:
             # Letter case does not tell files apart on Windows and macOS.
             rival = claimed.setdefault(str(result).casefold(), image)
             if rival.resolve() != image.resolve():
-                raise InputError(f"{rival} and {image} would both write {result}; rename one, or detect them apart.")
+                remedy = "rename one, or give each its own --out"
+                raise InputError(f"{rival} and {image} would both write {result}; {remedy}.")
             folders[rival] = folder
     return folders
-
-
-def _is_result(path: Path, root: Path) -> bool:
-    in_crops = path.parent != root and path.parent.suffix == result_files.CROPS_SUFFIX
-    return in_crops or path.name.endswith(result_files.PICTURE_SUFFIX)

@@ -9,7 +9,7 @@ from typing import Literal
 from tfpipe.bundled import DEFAULT_MODEL, MODELS_FOLDER
 from tfpipe.east.decode import Decoding
 from tfpipe.east.sizing import Sizing
-from tfpipe.east.types import Geometry
+from tfpipe.east.types import Backbone, Geometry
 from tfpipe.errors import InputError
 from tfpipe.estimator import latest_export
 from tfpipe.files import PathLike
@@ -25,7 +25,7 @@ Precision = Literal["float", "int8"]
 
 @dataclass(frozen=True)
 class ModelDescription:
-    backbone: str = "resnet18"
+    backbone: Backbone = "resnet18"
     geometry: Geometry = "RBOX"
     sizing: Sizing = Sizing()
     decoding: Decoding = Decoding()

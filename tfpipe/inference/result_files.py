@@ -11,9 +11,9 @@ import numpy as np
 from tfpipe.east.draw import draw_quads
 from tfpipe.east.types import Detections, FloatArray, Image
 from tfpipe.files import atomic_path
+from tfpipe.sources.images import CROPS_SUFFIX, PICTURE_SUFFIX
 
 _logger = logging.getLogger(__name__)
-PICTURE_SUFFIX, CROPS_SUFFIX = ".boxes.jpg", ".crops"
 
 
 def icdar_name(stem: str) -> str:

@@ -1,12 +1,8 @@
 """ResNet (He et al., 2016). Layers are named as in timm's weight files, with `_` for `.`."""
 
-from typing import Literal
-
 from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
 from tfpipe.networks.blocks import Tensor, activate, convolve, normalise
-
-Backbone = Literal["resnet18", "resnet34", "resnet50"]
 
 _PLAIN = ((3, 1), (3, 1))
 _BOTTLENECK = ((1, 1), (3, 1), (1, 4))

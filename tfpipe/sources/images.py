@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import re
 import struct
@@ -22,6 +23,10 @@ from tfpipe.sources.folders import list_files
 from tfpipe.sources.limits import MAX_PIXELS
 from tfpipe.sources.problems import FileError
 
+_logger = logging.getLogger(__name__)
+
+PICTURE_SUFFIX, CROPS_SUFFIX = ".boxes.jpg", ".crops"
+_UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".pdf"})
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"})
 
 # Opened by class: `PIL.Image.open` has a lower pixel limit of its own, which only a global setting lifts.
@@ -87,11 +92,16 @@ def storable_bytes(source: PathLike | bytes) -> bytes:
 
 def find_images(folder: PathLike) -> list[Path]:
     """The images in a folder and below it, in natural order. Hidden files and folders are left out."""
-    return [path for path in list_files(folder) if is_image(path)]
+    files = list_files(folder)
+    if unread := [path for path in files if path.suffix.lower() in _UNREAD_SUFFIXES]:
+        _logger.warning("left out %d in a format that is not read, such as %s; convert them.", len(unread), unread[0])
+    return [path for path in files if is_image(path)]
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    """The pictures that `detect` writes are not: they may lie among the photos, and must never be trained on."""
+    is_crop = path.stem.isdecimal() and path.parent.suffix == CROPS_SUFFIX
+    return path.suffix.lower() in IMAGE_SUFFIXES and not is_crop and not path.name.endswith(PICTURE_SUFFIX)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,6 @@ from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import keras
 from tfpipe.pipeline import feed, read
 from tfpipe.records import Records
-from tfpipe.tasks.recipe import Recipe
 
 Shard = tuple[int, int]
 
@@ -18,7 +17,6 @@ Shard = tuple[int, int]
 class Task(abc.ABC):
     metric: ClassVar[str]
     """The evaluation's figure that chooses the best model. Higher is better."""
-    recipe_type: ClassVar[type[Recipe]]
 
     @abc.abstractmethod
     def __init__(self, recipe: Any, training: Mapping[Records, float], validation: Records) -> None: ...

@@ -18,6 +18,8 @@ from tfpipe.estimator.specs import EvalSpec, InputFn
 from tfpipe.files import PathLike
 from tfpipe.inference.model_file import BEST_EXPORT
 from tfpipe.settings import as_plain, flattened
+from tfpipe.tasks.east.recipe import EastRecipe
+from tfpipe.tasks.numpy.recipe import NumpyRecipe
 from tfpipe.tasks.recipe import Recipe, save_recipe, with_file, with_settings
 from tfpipe.tasks.training_data import TrainingData, open_training_data, task_of
 
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from tfpipe.tasks.task import Task
 
 _logger = logging.getLogger(__name__)
-_TASKS = {"east": ("tfpipe.tasks.east.task", "EastTask"), "numpy": ("tfpipe.tasks.numpy.task", "NumpyTask")}
+_RECIPES: dict[str, type[Recipe]] = {"east": EastRecipe, "numpy": NumpyRecipe}
 _EVALUATIONS = 5
 _STEPS_WORTH_AN_EVALUATION = 20
 RECIPE_FILE = "recipe.toml"
@@ -51,9 +53,7 @@ def train(
     model_dir, weights = Path(model_dir), data if isinstance(data, Mapping) else {data: 1.0}
     task_name = task_of([*weights, *([] if val is None else [val])])
     with estimators.lock_model_dir(model_dir):
-        module, name = _TASKS[task_name]
-        task_type: type[Task] = getattr(importlib.import_module(module), name)
-        resolved = with_file(task_type.recipe_type(), MODELS_FOLDER / task_name / RECIPE_FILE)
+        resolved = default_recipe(task_name)
         saved = None
         if _resumes(model_dir, task_name) and (model_dir / RECIPE_FILE).exists():
             resolved = saved = with_file(resolved, model_dir / RECIPE_FILE)
@@ -63,7 +63,7 @@ def train(
 
         label_options = {"images": images, "format": format, "skip_bad": skip_bad}
         opened = open_training_data(task_name, weights, val, model_dir, label_options)
-        task = task_type(resolved, opened.training, opened.validation)
+        task = task_type(task_name)(resolved, opened.training, opened.validation)
         input_fn = task.train_input if data_service is None else _through_service(task, data_service)
         return _run(task, input_fn, opened, resolved, saved, model_dir)
 
@@ -73,6 +73,15 @@ def _resumes(model_dir: Path, task_name: str) -> bool:
     if checkpoint:
         check_identity(checkpoint, {"task": task_name})
     return checkpoint is not None
+
+
+def default_recipe(task_name: str) -> Recipe:
+    return with_file(_RECIPES[task_name](), MODELS_FOLDER / task_name / RECIPE_FILE)
+
+
+def task_type(task_name: str) -> "type[Task]":
+    """This loads Keras, so it comes after whatever can be checked without."""
+    return getattr(importlib.import_module(f"tfpipe.tasks.{task_name}.task"), f"{task_name.title()}Task")
 
 
 def _through_service(task: "Task", address: str) -> InputFn:

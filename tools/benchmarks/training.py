@@ -22,24 +22,20 @@ from typing import Any
 
 import psutil
 
-from tfpipe.bundled import MODELS_FOLDER
 from tfpipe.records import Records
-from tfpipe.tasks.recipe import with_file, with_settings
+from tfpipe.tasks.recipe import with_settings
+from tfpipe.tasks.training import default_recipe, task_type
 
 _SIDES = ("tfpipe", "fit", "fit, tuned")
 _ROUNDS = 20
 
 
 def make_task(shards: Path, batch_size: int | None) -> tuple[Any, Any]:
-    from tfpipe.tasks.east.task import EastTask
-    from tfpipe.tasks.numpy.task import NumpyTask
-
     records = Records(shards)
     name = records.metadata["task"]
-    task_type: Any = EastTask if name == "east" else NumpyTask
-    recipe = with_file(task_type.recipe_type(), MODELS_FOLDER / name / "recipe.toml")
+    recipe = default_recipe(name)
     recipe = with_settings(recipe, {"batch_size": batch_size or recipe.batch_size})
-    return task_type(recipe, {records: 1.0}, records[: 2 * recipe.batch_size]), recipe
+    return task_type(name)(recipe, {records: 1.0}, records[: 2 * recipe.batch_size]), recipe
 
 
 def usual_input(shards: Path, batch_size: int) -> Any:

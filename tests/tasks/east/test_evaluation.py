@@ -61,3 +61,10 @@ def test_results_that_cannot_be_scored_are_named(cli, labels, tmp_path, files, m
     result = cli("evaluate", labels, "--results", write_results(tmp_path / "results", files))
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_a_plot_never_replaces_a_photo_and_a_threshold_needs_scores(cli, labels, tmp_path):
+    command = ("evaluate", labels, "--results", write_results(tmp_path / "results", {"res_two.txt": WORD}))
+    assert "is one of the labelled images" in cli(*command, "--plot", labels / "a/one.png").stderr
+    assert PIL.Image.open(labels / "a/one.png").size == (100, 60)
+    assert "hold no scores" in cli(*command, "--threshold", 0.9).stderr

@@ -19,6 +19,7 @@ from tfpipe.sources.audit.findings import Audit, Entry, measures
 from tfpipe.sources.counts import BoxKind, box_kinds
 from tfpipe.sources.images import read_image
 from tfpipe.sources.problems import place, printable
+from tfpipe.sources.sample import refuse_to_overwrite
 
 _COLUMNS = 4
 _TILE_WIDTH, _TILE_HEIGHT, _CAPTION_HEIGHT, _GAP = 384, 256, 40, 8
@@ -49,9 +50,7 @@ def check_picture_name(path: PathLike) -> None:
 def save_worst_cases(audit: Audit, path: PathLike) -> None:
     """The box in question is red, other usable boxes are green, and ignored ones grey."""
     check_picture_name(path)
-    images = (entry.sample.image for entry in audit.entries)
-    if Path(path).exists() and any(isinstance(image, Path) and image.samefile(path) for image in images):
-        raise InputError(f"{path}: is one of the labelled images; choose another name for the picture.")
+    refuse_to_overwrite(path, (entry.sample for entry in audit.entries))
     cases = [*_flaws(audit), *_copies(audit), *_extremes(audit), *_fullest(audit)]
     step_x, step_y = _TILE_WIDTH + _GAP, _TILE_HEIGHT + _CAPTION_HEIGHT + _GAP
     sheet = PIL.Image.new("RGB", (_COLUMNS * step_x + _GAP, -(-len(cases) // _COLUMNS) * step_y + _GAP), "white")

@@ -8,7 +8,7 @@ from tfpipe.files import PathLike
 from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
 from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
-from tfpipe.sources.sample import Sample
+from tfpipe.sources.sample import Sample, refuse_to_overwrite
 from tfpipe.tasks.east.result_reader import read_results
 from tfpipe.tasks.east.samples import read_samples
 from tfpipe.tasks.east.scoreboard import Scoreboard
@@ -32,9 +32,13 @@ def evaluate(
     if plot is not None and Path(plot).suffix.lower() not in _PICTURE_SUFFIXES:
         raise InputError(f"{plot}: a plot's name must end in {', '.join(_PICTURE_SUFFIXES)}.")
     samples = read_samples(data, images=images, format=format)
+    if plot is not None:
+        refuse_to_overwrite(plot, samples)
     if results is not None:
         found = read_results(Path(results), [sample.name for sample in samples])
         threshold = detector_options.get("box_threshold", 0.0)
+        if threshold and all((boxes.scores == 1).all() for boxes in found):
+            raise InputError(f"{results}: its lines hold no scores to compare with --threshold; leave that out.")
         pairs = zip(samples, found, strict=True)
         boards = [Scoreboard.of_image(sample.quads, sample.ignore, boxes, threshold) for sample, boxes in pairs]
     else:

@@ -38,6 +38,8 @@ def read_results(results: Path, image_names: Sequence[str]) -> list[Detections]:
             raise InputError(f"{results / shared[0]}: fits several images; put results in sub-folders like theirs.")
         if unused := [name for name in files if name not in uses]:
             _logger.warning("%d result files belong to no labelled image, such as %s.", len(unused), unused[0])
+        if missing := chosen.count(None):
+            _logger.info("%d of %d images have no result file, and so no detections.", missing, len(chosen))
         return [_read(files[name], str(results / name)) if name else _NOTHING for name in chosen]
 
 

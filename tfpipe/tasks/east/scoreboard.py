@@ -56,7 +56,7 @@ class Scoreboard:
         result = self.to_dict()
         lines = [
             "precision {precision:.6f}  recall {recall:.6f}  F {hmean:.6f}".format(**result),
-            "{images} images: {matched} of {boxes} boxes found, with {detections} detections".format(**result),
+            "images: {images}, boxes found: {matched} of {boxes}, detections: {detections}".format(**result),
         ]
         for title, key in (("shorter side in pixels", "recall_by_size_px"), ("aspect ratio", "recall_by_aspect")):
             lines.append(f"recall by {title}:")

@@ -1,6 +1,6 @@
 """A sheet of samples as the network is taught them: quads on the image, and beside it each map."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from tfpipe.sources.audit.pictures import check_picture_name
 from tfpipe.sources.counts import BoxKind, box_kinds
 from tfpipe.sources.images import read_image
 from tfpipe.sources.problems import printable
-from tfpipe.sources.sample import Sample
+from tfpipe.sources.sample import refuse_to_overwrite
 from tfpipe.tasks.east.samples import read_samples
 from tfpipe.tasks.east.schema import open_east, stored_maps
 from tfpipe.tasks.training_data import stored_splits
@@ -66,8 +66,8 @@ def show(
     folder = splits.get("train") or next(iter(splits.values()), None)
     records = open_east(folder) if folder else None
     samples = read_samples(folder or data, **label_options)
-    if Path(out).exists() and not folder:
-        _refuse_to_overwrite(Path(out), samples)
+    if not folder:
+        refuse_to_overwrite(out, samples)
     stored_geometry = records.metadata["geometry"] if records else None
     geometry = geometry or stored_geometry or "RBOX"
 
@@ -87,11 +87,6 @@ def show(
         rows.append(_draw_row(_Shown(f"{number}: {sample.name}", image, quads, ignore, maps)))
     _save(rows, out)
     return names
-
-
-def _refuse_to_overwrite(out: Path, samples: Sequence[Sample]) -> None:
-    if any(isinstance(sample.image, Path) and out.samefile(sample.image) for sample in samples):
-        raise InputError(f"{out}: is one of the labelled images; choose another name for the picture.")
 
 
 def _numbers(total: int, count: int, start: int | None) -> range:

@@ -2,58 +2,39 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfpipe.east.augment import Augmentation
 from tfpipe.east.decode import Decoding, decode_maps
 from tfpipe.east.draw import draw_quads
 from tfpipe.east.metric import match, scores_from_counts
-from tfpipe.east.sizing import OWN_SIZE, Sizing
-from tfpipe.east.types import STRIDE, Detections, Geometry
+from tfpipe.east.sizing import OWN_SIZE
+from tfpipe.east.types import STRIDE, Detections
 from tfpipe.errors import InputError
 from tfpipe.estimator import Hook, Run
 from tfpipe.frameworks import keras
 from tfpipe.inference.model_file import FLOAT_FILE, ModelDescription
 from tfpipe.inference.onnx_graph import east_onnx
 from tfpipe.networks.east import build_east
-from tfpipe.networks.resnet import Backbone
 from tfpipe.networks.weights import assign_weights
 from tfpipe.pipeline import RecordKey
 from tfpipe.records import Records
 from tfpipe.sources.counts import BoxCounts
 from tfpipe.tasks.east.dataset import crops_afresh, east_dataset, images_and_maps, sizing_of
 from tfpipe.tasks.east.initial_weights import initial_weights
+from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.schema import record_size
 from tfpipe.tasks.east.transforms import BOX_FEATURES, DetectorViews
-from tfpipe.tasks.recipe import Recipe
 from tfpipe.tasks.task import Shard, Task, batches, runs_on_tensorflow
 
 _EVALUATION_IMAGES = 2
 _BOX_THRESHOLDS = np.arange(50, 97) / 100
 
 
-@dataclass(frozen=True)
-class EastRecipe(Recipe):
-    init: str = "bundled"
-    """bundled, imagenet, none, or a trained model."""
-    backbone: Backbone = "resnet18"
-    geometry: Geometry | None = None
-    """Left out: the data's."""
-    augment: bool | None = None
-    """Fresh crops, or the stored maps. Left out: stored maps for stored crops, fresh crops for whole photos."""
-    cache_images: bool = False
-    """Keep decoded photos in memory. It pays where a GPU waits for the reader."""
-    augmentation: Augmentation = Augmentation()
-    sizing: Sizing = Sizing()
-
-
 class EastTask(Task):
     metric = "hmean"
-    recipe_type = EastRecipe
 
     def __init__(self, recipe: EastRecipe, training: Mapping[Records, float], validation: Records) -> None:
         boxes = sum((BoxCounts(**source.metadata["boxes"]) for source in training), BoxCounts())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfpipe.east.augment import Augmentation, Photo, Region, random_crop
-from tfpipe.east.maps import blank_maps, make_maps
+from tfpipe.east.maps import blank_maps, channels_of, make_maps
 from tfpipe.east.sizing import Sizing
-from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Geometry, Image, Maps
+from tfpipe.east.types import STRIDE, Geometry, Image, Maps
 from tfpipe.east.viewing import padded, rounded_up, scaled
 from tfpipe.errors import InputError
 from tfpipe.pipeline import RecordKey
@@ -146,6 +146,6 @@ def _outputs(geometry: Geometry, side: int | None) -> dict[str, Feature]:
     return {
         "images": Feature("uint8", (side, side, 3)),
         "score": Feature("float32", cells),
-        "geometry": Feature("float32", (*cells, GEOMETRY_CHANNELS[geometry])),
+        "geometry": Feature("float32", (*cells, channels_of(geometry))),
         "mask": Feature("float32", cells),
     }

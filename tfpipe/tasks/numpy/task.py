@@ -1,34 +1,21 @@
 """Classifying rows with the feed-forward net."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
 from tfpipe.networks.feed_forward import build_feed_forward
 from tfpipe.records import Records
+from tfpipe.tasks.numpy.recipe import NumpyRecipe
 from tfpipe.tasks.numpy.rows import CLASS_COUNT, FEATURE_COUNT
-from tfpipe.tasks.recipe import Recipe
 from tfpipe.tasks.task import Shard, Task, batches, runs_on_tensorflow
 
 _EVALUATION_ROWS = 2048
 
 
-@dataclass(frozen=True)
-class NumpyRecipe(Recipe):
-    hidden_units: tuple[int, ...] = (128, 64)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if any(units < 1 for units in self.hidden_units):
-            raise InputError(f"`hidden_units` is {list(self.hidden_units)}; each must be above 0.")
-
-
 class NumpyTask(Task):
     metric = "accuracy"
-    recipe_type = NumpyRecipe
 
     def __init__(self, recipe: NumpyRecipe, training: Mapping[Records, float], validation: Records) -> None:
         self._recipe, self._training, self._validation = recipe, training, validation

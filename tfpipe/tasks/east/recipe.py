@@ -1,0 +1,23 @@
+"""The settings of training a detector."""
+
+from dataclasses import dataclass
+
+from tfpipe.east.augment import Augmentation
+from tfpipe.east.sizing import Sizing
+from tfpipe.east.types import Backbone, Geometry
+from tfpipe.tasks.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class EastRecipe(Recipe):
+    init: str = "bundled"
+    """bundled, imagenet, none, or a trained model."""
+    backbone: Backbone = "resnet18"
+    geometry: Geometry | None = None
+    """Left out: the data's."""
+    augment: bool | None = None
+    """Fresh crops, or the stored maps. Left out: stored maps for stored crops, fresh crops for whole photos."""
+    cache_images: bool = False
+    """Keep decoded photos in memory. It pays where a GPU waits for the reader."""
+    augmentation: Augmentation = Augmentation()
+    sizing: Sizing = Sizing()
