@@ -7,7 +7,7 @@ import pytest
 import tfpipe
 from tfpipe.east.quads import clockwise
 
-LINES = ["Fresh bread every morning", "Market opens Sunday", "Coffee and cakes upstairs"]
+LINES = ["Fresh bread every morning", "Market opens Sunday", "Coffee served upstairs"]
 
 
 @pytest.fixture(scope="session")

@@ -14,23 +14,27 @@ from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.workers import TrainingError, Workers, own_shard, read_cluster
 from tfpipe.frameworks import tf
 
+# A process must make each strategy once: a second one numbers its collective ops as the first did, and finds the
+# worker's port taken. So the first Estimator's timeout holds for all.
+_JOINED: list["Strategy"] = []
+
 
 def connect(config: RunConfig) -> Workers:
     strategy = config.train_distribute
     if strategy is None and own_shard()[1] > 1:
-        strategy = _join_cluster(config.worker_timeout_secs)
-    elif strategy is None and len(tf.config.list_logical_devices("GPU")) > 1:
+        if not _JOINED:
+            _JOINED.append(Strategy(_join_cluster(config.worker_timeout_secs), config.worker_timeout_secs))
+        return _JOINED[0]
+    if strategy is None and len(tf.config.list_logical_devices("GPU")) > 1:
         strategy = _mirror_gpus()
     return Workers() if strategy is None else Strategy(strategy, config.worker_timeout_secs)
 
 
-# A process must make each strategy once: a second one numbers its collective ops as the first did.
 @functools.cache
 def _mirror_gpus() -> Any:
     return tf.distribute.MirroredStrategy()
 
 
-@functools.cache
 def _join_cluster(timeout_secs: float) -> Any:
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs)
     wait_for_all(*read_cluster(), timeout_secs)
