@@ -77,7 +77,9 @@ class GraphWriter:
                 return self.node("Add", [scaled, offset], name)
             case "UpSampling2D":
                 scales = self.constant(f"{name}_scales", [1, 1, *layer.size])
-                return self.node("Resize", [*inputs, "", scales], name, mode="linear")
+                # Half-pixel is the default, but OpenCV 4 loads the node only where it is spelt out.
+                options = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}
+                return self.node("Resize", [*inputs, "", scales], name, **options)
             case "ReLU":
                 return self.node("Relu", inputs, name)
             case "Add":
