@@ -25,7 +25,8 @@ def test_results_mirror_the_folders_in_every_format(cli, photos, tmp_path, sign)
     np.testing.assert_allclose(rows, quads.reshape(10, 8), atol=0.6)
     assert (np.array(PIL.Image.open(out / "sign.boxes.jpg")) - sign[0].astype(int)).max() > 100
     crops = [PIL.Image.open(path).size for path in sorted((out / "street/sign.2024.crops").iterdir())]
-    np.testing.assert_allclose(crops, quads[:, 2] - quads[:, 0], atol=4)
+    edges = np.linalg.norm(np.roll(quads, -1, axis=1) - quads, axis=2)
+    np.testing.assert_allclose(crops, np.maximum(edges[:, :2], edges[:, 2:]), atol=0.7)
 
 
 def test_labelme_results_read_back_as_labels_and_corrections_are_kept(cli, photos):
