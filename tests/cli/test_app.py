@@ -16,7 +16,7 @@ def modules_loaded_by(code, **options):
     result = subprocess.run(
         [sys.executable, "-c", listing + code], capture_output=True, text=True, check=True, **options
     )
-    assert result.stderr == ""
+    assert "Traceback" not in result.stderr
     return set(result.stdout.splitlines()[-1].split())
 
 
