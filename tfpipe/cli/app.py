@@ -1,7 +1,6 @@
 """The `tfpipe` command: its sub-commands, its logging, and errors turned into exit codes."""
 
 import importlib
-import importlib.util
 import json
 import logging
 import sys
@@ -56,8 +55,6 @@ def _build_app() -> typer.Typer:
     )
     app.callback()(_options)
     for module in _COMMANDS:
-        if importlib.util.find_spec(f"tfpipe.cli.{module}") is None:
-            continue
         command = importlib.import_module(f"tfpipe.cli.{module}").command
         name = module.replace("_", "-")
         if isinstance(command, typer.Typer):

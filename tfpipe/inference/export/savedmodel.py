@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from tfpipe.east.types import Image
+from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import tf
 from tfpipe.inference.export.formats import Outputs, Source
 
 
 def write(source: Source, path: Path) -> None:
-    source.keras_model().export(str(path), verbose=False)
+    write_saved_model(source.keras_model(), path)
 
 
 def load(path: Path) -> Callable[[Image], Outputs]:

@@ -16,12 +16,12 @@ from tfpipe.tasks.training_data import stored_splits
 _logger = logging.getLogger(__name__)
 
 
-def read_samples(data: PathLike, *, prefer: Sequence[str] = ("test", "val"), **label_options: Any) -> Sequence[Sample]:
-    """Of a folder of splits, the first that `prefer` names. `label_options` are those of `read_labels`."""
+def read_samples(data: PathLike, **label_options: Any) -> Sequence[Sample]:
+    """Of a folder of splits, test, or else val. `label_options` are those of `read_labels`."""
     splits = stored_splits(Path(data))
     if not splits:
         return read_labels(data, **label_options)
-    for name in ("", *prefer):
+    for name in ("", "test", "val"):
         if name in splits:
             if name:
                 _logger.info("reading the %s split of %s", name, data)
