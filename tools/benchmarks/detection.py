@@ -1,84 +1,84 @@
-"""Detection beside its peers, in one run: file to boxes, maps to boxes, and the time to a first result.
+"""Files to boxes and maps to boxes, each with its F on the same images."""
 
-pip install rapidocr-onnxruntime lanms-neo
-python tools/benchmarks/detection.py LABELLED_PHOTOS [--count N] [--model M]
-"""
-
-import argparse
 import collections
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 import tfpipe
-from tfpipe.east.metric import match, scores_from_counts
-from tfpipe.east.quads import as_quads
-from tfpipe.east.viewing import padded, rounded_up
-from tfpipe.inference.export import opencv
-from tfpipe.inference.export.formats import Source, export
-from tfpipe.inference.folders import detect_files
-from tfpipe.inference.model_file import ModelDescription, find_model
-from tfpipe.inference.network import Network
-from tfpipe.sources.images import read_image
-from tfpipe.sources.labels import read_labels
-from tfpipe.sources.sample import Sample
-from tfpipe.sources.synthetic import Scenes
+from tools.benchmarks import image_inputs as images
+from tools.benchmarks.harness import Call, Job, Table
+
+_TIMED_PIXELS, _SCORED_PIXELS = 5e6, 4e7
 
 
-def measure(name: str, find: Callable[[Any], Any], inputs: Sequence[Any], samples: Sequence[Sample] = ()) -> None:
-    find(inputs[0])
-    started = time.perf_counter()
-    found = [find(item) for item in inputs]
-    milliseconds = (time.perf_counter() - started) / len(inputs) * 1000
-    counts: collections.Counter[str] = collections.Counter()
-    for sample, quads in zip(samples, found, strict=False):
-        counts.update(match(sample.quads, sample.ignore, as_quads(quads)).counts())
-    score = f"  F {scores_from_counts(counts)['hmean']:.3f}" if samples else ""
-    print(f"{name:44}{milliseconds:9.2f} ms{score}", flush=True)
+def _samples(folder: Path, pixels: float = _SCORED_PIXELS) -> list:
+    """As many as have about this many pixels together."""
+    from tfpipe.sources.images import image_size
+
+    samples = tfpipe.read_labels(folder)
+    return samples[: max(1, round(pixels / np.prod(image_size(samples[0].image))))]
 
 
-def opencv_detector(path: Path, size: tuple[int, int], confidence: float) -> Callable[[Path], Any]:
-    model = cv2.dnn.TextDetectionModel_EAST(str(path))
-    model.setConfidenceThreshold(confidence).setNMSThreshold(0.2).setInputParams(1.0, size, opencv.MEAN, True)
-    return lambda photo: model.detect(cv2.imread(str(photo)))[0]
+def _job(find: Callable[[Any], Any], inputs: Sequence, samples: Sequence = (), timed: int | None = None) -> Job:
+    from tfpipe.east.metric import match, scores_from_counts
+    from tfpipe.east.quads import as_quads
+
+    counts = collections.Counter()
+    for sample, given in zip(samples, inputs, strict=False):
+        counts.update(match(sample.quads, sample.ignore, as_quads(find(given))).counts())
+    note = f"F {scores_from_counts(counts)['hmean']:.3f}" if samples else ""
+    return Job(lambda: len([find(given) for given in inputs[:timed]]), note)
 
 
-def files_to_boxes(samples: list[Sample], model: str | None, scratch: Path) -> None:
+def _on_files(find: Callable[[Path], Any], folder: Path, is_scored: bool = True) -> Job:
+    samples = _samples(folder)
+    return _job(find, [each.image for each in samples], samples * is_scored, len(_samples(folder, _TIMED_PIXELS)))
+
+
+def ours(folder: Path, precision: str | None = None) -> Job:
+    detector = tfpipe.Detector(precision=precision)
+    return _on_files(lambda path: detector(path).quads, folder)
+
+
+def rapidocr(folder: Path) -> Job:
     from rapidocr_onnxruntime import RapidOCR
 
-    paths, detector = [sample.image for sample in samples], tfpipe.Detector(model)
-    measure("Detector", lambda path: detector(path).quads, paths, samples)
-    started = time.perf_counter()
-    list(detect_files(detector, paths, scratch / "results"))
-    print(f"{'detect, two images at a time':44}{(time.perf_counter() - started) / len(paths) * 1000:9.2f} ms")
-    in_float = tfpipe.Detector(model, precision="float")
-    measure("Detector, float", lambda path: in_float(path).quads, paths, samples)
-
-    rapid = RapidOCR()
-    measure(
-        "RapidOCR's detector (lines)", lambda path: rapid(path, use_cls=False, use_rec=False)[0] or [], paths, samples
-    )
-    height, width = map(rounded_up, read_image(paths[0]).shape[:2])
-    export(model, "opencv", scratch / "ours.onnx")
-    measure(
-        "this model in OpenCV, with its decoder",
-        opencv_detector(scratch / "ours.onnx", (width, height), 0.9),
-        paths,
-        samples,
-    )
-    # Untrained, which costs the network no less. With nothing to decode it flatters the peer.
-    opencv.write(Source(scratch, ModelDescription("resnet50"), {}), scratch / "resnet50.onnx")
-    measure("ResNet-50 EAST in OpenCV", opencv_detector(scratch / "resnet50.onnx", (width, height), 1.1), paths[:8])
+    engine = RapidOCR()
+    return _on_files(lambda path: engine(path, use_cls=False, use_rec=False)[0] or [], folder)
 
 
-def numpy_and_lanms(score: np.ndarray, geometry: np.ndarray) -> np.ndarray:
+def in_opencv(folder: Path, model_file: Path, is_trained: bool) -> Job:
+    import cv2
+
+    from tfpipe.inference.export.opencv import MEAN
+
+    model = cv2.dnn.TextDetectionModel_EAST(str(model_file))
+    model.setConfidenceThreshold(0.9 if is_trained else 1.1).setNMSThreshold(0.2)
+    model.setInputParams(1.0, (1280, 736), MEAN, True)
+    return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, is_trained)
+
+
+def _network_and_views(samples: list) -> tuple[Any, list[np.ndarray], float]:
+    from tfpipe.east.viewing import padded, rounded_up, scaled
+    from tfpipe.inference.model_file import find_model
+    from tfpipe.inference.network import Network
+    from tfpipe.sources.images import image_size, read_image
+
+    network = Network(find_model(None))
+    scale = network.description.sizing.scale_for(*image_size(samples[0].image))
+    views = (scaled(read_image(sample.image), scale) for sample in samples)
+    return network, [padded(view, *map(rounded_up, view.shape[:2])) for view in views], scale
+
+
+def bare_network(folder: Path) -> Job:
+    network, views, _ = _network_and_views(_samples(folder, _TIMED_PIXELS))
+    return _job(network, views)
+
+
+def _numpy_and_lanms(score: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     """The paper's decoding: a box for each cell above 0.8, then locality-aware suppression in C++."""
     import lanms
 
@@ -91,33 +91,51 @@ def numpy_and_lanms(score: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     return np.reshape(lanms.merge_quadrangle_n9(boxes, 0.2), (-1, 9))[:, :8]
 
 
-def maps_to_boxes(name: str, samples: list[Sample], model: str | None) -> None:
-    network = Network(find_model(model))
-    images = (read_image(sample.image) for sample in samples)
-    maps = [network(padded(image, *map(rounded_up, image.shape[:2]))) for image in images]
+def maps_to_boxes(folder: Path, by_lanms: bool = False) -> Job:
+    samples = _samples(folder)
+    network, views, scale = _network_and_views(samples)
     thresholds = vars(network.description.decoding)
-    measure(f"decode_maps, {name}", lambda pair: tfpipe.decode_maps(*pair, **thresholds).quads, maps, samples)
-    measure(f"NumPy and lanms, {name}", lambda pair: numpy_and_lanms(*pair), maps, samples)
+    decode = _numpy_and_lanms if by_lanms else lambda *maps: tfpipe.decode_maps(*maps, **thresholds).quads
+    return _job(lambda maps: decode(*maps) / scale, list(map(network, views)), samples)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("--count", type=int, default=50)
-    parser.add_argument("--model")
-    arguments = parser.parse_args()
-    samples, model = read_labels(arguments.photos)[: arguments.count], arguments.model
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "tfpipe", "detect", "--out", scratch, *(["--model", model] if model else [])]
-        run = lambda path: subprocess.run([*command, path], check=True, capture_output=True)  # noqa: E731
-        measure("the whole command, on one photo", run, [sample.image for sample in samples[:3]])
-        maps_to_boxes("photos", samples, model)
-        scenes = Scenes(1280, seed=1)
-        maps_to_boxes(
-            "dense pages", sorted((scenes[n] for n in range(30)), key=lambda page: -len(page.quads))[:5], model
+def _files_to_boxes(title: str, folder: object, *more: Call) -> Table:
+    rows = [
+        Call("`Detector`", ours, folder),
+        Call("RapidOCR's detector, which finds lines", rapidocr, folder, peer="rapidocr_onnxruntime"),
+        *more,
+        Call("the network alone", bare_network, folder, floor=True),
+    ]
+    return Table(f"File to boxes, {title}", rows)
+
+
+TABLES = [
+    _files_to_boxes(
+        "1280x720 photos",
+        images.few_photos,
+        Call(
+            "ResNet-50 EAST in OpenCV",
+            in_opencv,
+            images.few_photos,
+            images.opencv_models / "resnet50.onnx",
+            False,
+            peer="cv2",
+        ),
+        Call(
+            "the `opencv` export in OpenCV", in_opencv, images.few_photos, images.opencv_models / "bundled.onnx", True
+        ),
+        Call('`Detector(precision="float")`', ours, images.few_photos, "float"),
+    ),
+    _files_to_boxes("4000x3000 photos", images.large_photos),
+    _files_to_boxes("PNG scans of 2,000 words", images.scans),
+    *(
+        Table(
+            f"Maps to boxes, {title}",
+            [
+                Call("`decode_maps`", maps_to_boxes, folder),
+                Call("NumPy and `lanms-neo`", maps_to_boxes, folder, True, peer="lanms"),
+            ],
         )
-        files_to_boxes(samples, model, Path(scratch))
-
-
-if __name__ == "__main__":
-    main()
+        for title, folder in {"photos": images.few_photos, "scans of 2,000 words": images.scans}.items()
+    ),
+]
