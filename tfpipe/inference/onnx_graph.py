@@ -26,16 +26,16 @@ class GraphWriter:
 
     def __init__(self, kernel_dtype: type[np.floating]) -> None:
         self._kernel_dtype = kernel_dtype
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
         self._pending_pads: dict[str, list[int]] = {}
 
     def node(self, operation: str, inputs: list[str], output: str, **attributes: Any) -> str:
-        self._nodes.append(helper.make_node(operation, inputs, [output], output, **attributes))
+        self.nodes.append(helper.make_node(operation, inputs, [output], output, **attributes))
         return output
 
-    def constant(self, name: str, value: ArrayLike, dtype: type[np.floating] = np.float32) -> str:
-        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+    def constant(self, name: str, value: ArrayLike, dtype: type[np.number] = np.float32) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
     def network(self, model: Any, images: str) -> dict[str, str]:
@@ -47,7 +47,7 @@ class GraphWriter:
         return {key: names[id(tensor)] for key, tensor in model.output.items()}
 
     def finish(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        graph = helper.make_graph(self._nodes, "east", inputs, outputs, self._constants)
+        graph = helper.make_graph(self.nodes, "east", inputs, outputs, self.constants)
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="tfpipe")
 

@@ -1,7 +1,6 @@
 """ONNX with 8-bit weights and activations, calibrated on the user's photos."""
 
 import importlib
-import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,13 +15,14 @@ from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export.formats import Source
+from tfpipe.inference.export.int8_stem import QUANTISATION, rewrite_stem
 from tfpipe.inference.network import Network
 from tfpipe.sources.images import find_images, read_image
 
 _CALIBRATION_IMAGES = 16
 _CALIBRATION_PX = 768
-# The two ends are a sliver of the work, and the exponential of a head magnifies every rounding.
-_KEPT_IN_FLOAT = "standardise|head"
+# The heads are a sliver of the work, and an exponential magnifies every rounding.
+_KEPT_IN_FLOAT = "head"
 
 
 def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
@@ -46,18 +46,20 @@ def write(source: Source, path: Path, images: Sequence[Image]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         folded = Path(folder) / "folded.onnx"
         quantization.quant_pre_process(source.path, folded, skip_symbolic_shape=True)
+        model = onnx.load(folded)
+        rewrite_stem(model)
+        onnx.save(model, folded)
         quantization.quantize_static(
             folded,
             path,
             SimpleNamespace(get_next=lambda: next(batches, None)),
-            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize"],
-            nodes_to_exclude=[
-                node.name for node in onnx.load(folded).graph.node if re.search(_KEPT_IN_FLOAT, node.name)
-            ],
+            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize", "Reshape", "Transpose"],
+            nodes_to_exclude=[node.name for node in model.graph.node if _KEPT_IN_FLOAT in node.name],
             per_channel=True,
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
+            extra_options={"TensorQuantOverrides": QUANTISATION},
         )
 
 
