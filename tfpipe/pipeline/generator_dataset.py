@@ -11,6 +11,7 @@ from tfpipe.pipeline.allocator import restore_thresholds
 from tfpipe.pipeline.assembly import first_batch
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
+from tfpipe.pipeline.prefetching import longest_run
 from tfpipe.pipeline.tensors import Tensors, as_written, for_tensorflow, tensor_specs
 from tfpipe.records.padding import Batches, UnevenBatches
 
@@ -18,11 +19,11 @@ PREFETCHED = 2
 
 
 def from_feed(batches: Feed) -> Any:
-    """Without a transform, whole runs cross from Python and TensorFlow cuts them up, since a crossing is dear."""
+    """Whole runs of batches cross from Python and TensorFlow cuts them up, since a crossing is dear."""
     plan, outputs = batches.plan, batches.assembler.outputs
     rows = None if plan.has_short_batches else plan.order.batch_size
     specs = tensor_specs(outputs, rows)
-    if batches.assembler.transform is not None:
+    if longest_run(plan, batches.sources, batches.assembler) == 1:
         return _generated(batches, lambda run: _converted(first_batch(run)), specs)
     even = tensor_specs({name: row for name, row in outputs.items() if not row.variable_axes}, None, rows)
     if len(even) == len(outputs):
@@ -53,7 +54,7 @@ def from_feed(batches: Feed) -> Any:
 
 def _generated(batches: Feed, convert: Callable[[Batches], Any], specs: Any) -> Any:
     def generate() -> Iterator[Any]:
-        restore_thresholds()
+        restore_thresholds(max(source.records.mean_record_bytes for source in batches.sources))
         with errors_held(), contextlib.closing(batches.runs()) as runs:
             yield from map(convert, runs)
 

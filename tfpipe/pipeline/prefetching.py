@@ -36,7 +36,7 @@ def prefetched_runs(
     depth = min(2, threads)  # Until the size of a result is known.
     try:
         cursors = [_Cursor(plan, number, source, fetchers) for number, source in enumerate(sources)]
-        for run in plan.runs(_longest_run(plan, sources, assembler)):
+        for run in plan.runs(longest_run(plan, sources, assembler)):
             slots = plan.sources(run)
             counts = source_counts(run, slots, len(sources))
             claims = [claim for cursor, count in zip(cursors, counts, strict=True) for claim in cursor.take(count)]
@@ -99,7 +99,8 @@ def _assemble(assembler: Assembler, run: Run, claims: list[_Claim], slots: np.nd
     return assembler.assemble(run, pieces, slots)
 
 
-def _longest_run(plan: Plan, sources: Sequence[Source], assembler: Assembler) -> int:
+def longest_run(plan: Plan, sources: Sequence[Source], assembler: Assembler) -> int:
+    """In batches."""
     if assembler.transform is not None:
         return 1
     record_bytes = max(source.records.mean_record_bytes for source in sources)

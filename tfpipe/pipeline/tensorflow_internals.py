@@ -16,15 +16,36 @@ _datasets, _iterators, _device_iterators = (
     importlib.import_module(f"tensorflow.python.data.ops.{name}")
     for name in ("dataset_ops", "iterator_ops", "multi_device_iterator_ops")
 )
+_operations = importlib.import_module("tensorflow.python.ops.gen_dataset_ops")
 
 
 class _Iterator(_iterators.OwnedIterator):  # type: ignore[name-defined]
     def _next_internal(self) -> Any:
         try:
-            return super()._next_internal()
+            if self._pack is None or not tf.executing_eagerly():
+                return super()._next_internal()
+            resource = self._iterator_resource
+            return self._pack(_operations.iterator_get_next(resource, self._flat_output_types, self._shape_lists))
         except tf.errors.OpError as error:
             raise_original(error)
             raise
+
+    @functools.cached_property
+    def _pack(self) -> Callable[[list[Any]], Any] | None:
+        """For a plain dict or tuple of tensors. TensorFlow's general way costs more than a small batch takes to read."""
+        spec = self.element_spec
+        parts = spec.values() if type(spec) is dict else spec if type(spec) is tuple else [None]
+        is_plain = all(type(part) is tf.TensorSpec and part.shape.rank is not None for part in parts)
+        if not is_plain or not tf.config.experimental.get_synchronous_execution():
+            return None
+        if type(spec) is tuple:
+            return tuple
+        places = {name: sorted(spec).index(name) for name in spec}
+        return lambda tensors: {name: tensors[place] for name, place in places.items()}
+
+    @functools.cached_property
+    def _shape_lists(self) -> list[list[int | None]]:
+        return [shape.as_list() for shape in self._flat_output_shapes]
 
 
 class RelayingDataset(_datasets.UnaryUnchangedStructureDataset):  # type: ignore[name-defined]

@@ -1,6 +1,7 @@
 """One feature's stored lists, of one record or of many, to flat values of the feature's dtype."""
 
-from typing import Any
+import io
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tfpipe.records.features import Feature
 from tfpipe.records.framing import Frames
 
 _NO_STEPS = np.empty(0, np.int64)
+_MANY_VALUES, _SHORT_BYTES = 100, 1000
 
 
 class MisfitError(Exception):
@@ -34,19 +36,15 @@ def convert(name: str, feature: Feature, data: np.ndarray, kind: int, stored: np
     if not len(stored):
         return np.empty(0, dtype)
     if kind == wire.BYTES and feature.is_text:
-        view = data.data
-        if feature.dtype == "bytes":
-            return objects([view[start : start + size].tobytes() for start, size in stored.tolist()])
+        texts = cut_out(data, *stored.T)
         try:
-            return objects([str(view[start : start + size], "utf-8") for start, size in stored.tolist()])
+            return np.fromiter(texts if feature.dtype == "bytes" else map(bytes.decode, texts), object, len(stored))
         except UnicodeDecodeError:
             raise MisfitError(f"{name!r} is not UTF-8 text; read it as 'bytes'") from None
     if kind == wire.BYTES and len(stored) == 1 and stored[0, 1] % dtype.itemsize == 0:
         return data[stored[0, 0] :][: stored[0, 1]].copy().view(dtype)
     if kind == wire.BYTES and not (stored[:, 1] % dtype.itemsize).any():
-        joined = Frames.empty(stored[:, 1].copy())
-        Frames(data, stored[:, 0].copy(), joined.sizes).copy_to(joined)
-        return joined.data.view(dtype)
+        return _joined(data, *stored.T).view(dtype)
     if kind != wire.BYTES and stored.dtype == dtype:
         return stored
     if kind != wire.BYTES and dtype.kind in "biuf":
@@ -58,5 +56,15 @@ def convert(name: str, feature: Feature, data: np.ndarray, kind: int, stored: np
     raise MisfitError(f"{name!r} holds {wire.KIND_NAMES[kind]} values that cannot be read as {feature.dtype}")
 
 
-def objects(items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))
+def cut_out(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Iterator[bytes]:
+    """Many short values are first put end to end, since reading on is four times as quick as slicing."""
+    if len(sizes) > _MANY_VALUES and sizes.mean() < _SHORT_BYTES:
+        return map(io.BytesIO(_joined(data, starts, sizes).data).read, sizes.tolist())
+    view = data.data
+    return (view[start : start + size].tobytes() for start, size in zip(starts.tolist(), sizes.tolist(), strict=True))
+
+
+def _joined(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    joined = Frames.empty(sizes.copy())
+    Frames(data, starts.copy(), joined.sizes).copy_to(joined)
+    return joined.data

@@ -1,11 +1,11 @@
 """Telling plain, gzip and zlib files apart, and reading each as a stream of bounded pieces."""
 
 import contextlib
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng as zlib
 
 from tfpipe.records import storage
 from tfpipe.records.framing import HEADER_BYTES, next_header

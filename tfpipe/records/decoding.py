@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfpipe.records import wire
-from tfpipe.records.columns import MisfitError, convert, extract, objects
+from tfpipe.records.columns import MisfitError, convert, cut_out, extract
 from tfpipe.records.features import LENGTH_SUFFIX, SHAPE_SUFFIX, STEP_LENGTHS_SUFFIX, Feature, Features, Layout
-from tfpipe.records.framing import FOOTER_BYTES, HEADER_BYTES, Frames
+from tfpipe.records.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, Frames
 from tfpipe.records.padding import Batches, padded
 
 _NO_NAMES = np.empty((0, 2), np.int64)
@@ -62,9 +62,8 @@ class Decoder:
         """Equal batches, parsed in one pass. `name/length` gives a padded feature's sizes along its variable axes."""
         rows = len(frames.sizes)
         if self.layout == Layout.RAW:
-            return dict.fromkeys(
-                self.features, objects([frames.payload(row) for row in range(rows)]).reshape(batches, -1)
-            )
+            payloads = cut_out(frames.data, frames.starts + HEADER_BYTES, frames.sizes - FRAME_BYTES)
+            return dict.fromkeys(self.features, np.fromiter(payloads, object, rows).reshape(batches, -1))
         table = np.zeros((rows, len(self._hashes), wire.FIELDS), np.int64)
         row, _ = wire.locate(*frames, self._hashes, table, _NO_NAMES)
         if row >= 0:

@@ -67,10 +67,6 @@ class Frames(NamedTuple):
     def copy_to(self, target: "Frames") -> None:
         copy_spans(self.data, self.starts, self.sizes, target.data, target.starts)
 
-    def payload(self, row: int) -> bytes:
-        start = self.starts[row]
-        return self.data[start + HEADER_BYTES : start + self.sizes[row] - FOOTER_BYTES].tobytes()
-
 
 @kernel
 def seal(data: Any, starts: Any, sizes: Any) -> None:

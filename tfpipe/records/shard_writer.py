@@ -1,11 +1,11 @@
 """One shard file and its index."""
 
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
+from zlib_ng import zlib_ng as zlib
 
 from tfpipe.errors import InputError
 from tfpipe.files import atomic_path

@@ -83,7 +83,7 @@ def storable_bytes(source: PathLike | bytes) -> bytes:
                 if _decode_jpeg(content, colorspace="GRAY", min_height=1, min_width=1) is not None:
                     return content
             # OpenCV alone obeys an orientation that follows a PNG's pixels.
-            elif _decode_png(content) is not None and b"eXIf" not in content:
+            elif _decode_png(content, picture) is not None and b"eXIf" not in content:
                 return content
         pixels = cv2.cvtColor(_decode(picture, file), cv2.COLOR_RGB2BGR)
         suffix, settings = (".jpg", _JPEG_SETTINGS) if picture.format == "JPEG" else (".png", ())
@@ -185,7 +185,8 @@ def _decode(picture: ImageFile, file: IO[bytes]) -> Image:
     orientation = _orientation(picture)
     pixels = None
     if _is_plain(picture):
-        pixels = (_decode_jpeg if picture.format == "JPEG" else _decode_png)(_content(file))
+        content = _content(file)
+        pixels = _decode_jpeg(content) if picture.format == "JPEG" else _decode_png(content, picture)
     return _upright(as_rgb(picture) if pixels is None else pixels, orientation)
 
 
@@ -199,11 +200,14 @@ def _decode_jpeg(content: bytes, **settings: str | int) -> Image | None:
         return None
 
 
-def _decode_png(content: bytes) -> Image | None:
+def _decode_png(content: bytes, picture: ImageFile) -> Image | None:
     """None where Pillow should judge the file, and say what is wrong with it."""
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    is_grey = picture.mode in ("L", "1")  # libpng is slow to spread grey over three channels.
+    flags = (cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR_RGB) | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags) if content.endswith(_ENDINGS["PNG"]) else None
-    return None if pixels is None else np.asarray(pixels, np.uint8)
+    if pixels is None:
+        return None
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if is_grey else pixels, np.uint8)
 
 
 def as_rgb(picture: PIL.Image.Image) -> Image:
