@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test benchmark
 
 demo: .venv/installed
 	$(BIN)/tfpipe run
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
+benchmark: .venv/installed .venv/installed-peers
+	PYTHONPATH=.venv/peers $(BIN)/python -m tools.benchmarks $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -21,4 +24,8 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev,beam,jax]"
+	touch $@
+
+.venv/installed-peers: tools/benchmarks/peers.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q --upgrade --no-deps --target .venv/peers -r $<
 	touch $@

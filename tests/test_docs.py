@@ -5,13 +5,16 @@ from pathlib import Path
 
 import PIL.Image
 import pytest
+import typer
 
-ROOT = Path(__file__).parents[1]
+from tfpipe.cli.app import _build_app
+from tools.doc_examples import ROOT, TUTORIAL, blocks, commands, tutorial_commands
+
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("models/*/*.md")])
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return blocks(page, "python") if page != TUTORIAL else []
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
@@ -33,3 +36,25 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page)], ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_the_commands_have_the_options_that_are_shown(page):
+    for words in commands(page):
+        command = typer.main.get_command(_build_app())
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        context = command.make_context("tfpipe", words)
+        assert not context.args or context.params["runner"], words
+
+
+def test_the_tutorial_runs_on_synthetic_receipts(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(TUTORIAL, "python")[0], {})
+    for words in tutorial_commands():
+        result = cli(*words)
+        assert result.exit_code == 0, result.stderr
+    assert list(Path("data/lines").glob("*.crops/*.png"))
+    assert Path("data/receipts.int8.onnx").exists()

@@ -31,3 +31,8 @@ def atomic_path(target: PathLike) -> Iterator[Path]:
             shutil.rmtree(staged)
         else:
             staged.unlink(missing_ok=True)
+
+
+def write_whole(target: PathLike, content: bytes) -> None:
+    with atomic_path(target) as staged:
+        staged.write_bytes(content)

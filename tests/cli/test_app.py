@@ -63,4 +63,26 @@ def test_a_mistake_is_one_line_exit_2_and_still_json(cli, tmp_path):
 
 def test_every_public_name_exists():
     assert all(getattr(tfpipe, name) for name in dir(tfpipe))
+    assert all(getattr(package, name) for package in (tfpipe.estimator, tfpipe.memory) for name in dir(package))
     assert not hasattr(tfpipe, "misspelt")
+
+
+@pytest.mark.parametrize("words", [["detect", "a.png", "--drwa"], ["evaluate"], ["detcet"], ["run", "--count", "x"]])
+def test_a_mistyped_command_line_is_still_json(cli, words):
+    result = cli(*words, "--json")
+    assert result.exit_code == 2
+    assert result.json["error"] in result.stderr
+
+
+def test_no_arguments_show_the_help(cli):
+    result = cli()
+    assert "gen-data" in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("command", ["inspect", "verify", "audit"])
+def test_looking_at_data_loads_no_framework(tmp_path, command):
+    PIL.Image.new("RGB", (40, 40)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("4,4,30,4,30,20,4,20,word")
+    tfpipe.write([{"x": 1}], tmp_path / "rows")
+    code = f"from tfpipe.cli.app import main; main([{command!r}, {'.' if command == 'audit' else 'rows'!r}])"
+    assert not modules_loaded_by(code, cwd=tmp_path) & {"tensorflow", "keras", "jax", "onnxruntime"}

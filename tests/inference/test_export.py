@@ -6,11 +6,13 @@ import pytest
 import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
-from tfpipe.inference.export import opencv
-from tfpipe.inference.model_file import ModelDescription
+from tfpipe.inference.export import int8, opencv
+from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, read_weights
 from tfpipe.networks.east import build_east
+from tfpipe.sources.images import read_image
+from tfpipe.sources.synthetic import Scenes
 
 
 @pytest.mark.parametrize("export_format", ["savedmodel", "onnx", "tflite"])
@@ -72,3 +74,13 @@ def test_the_model_file_holds_the_keras_network_and_gives_its_weights_back(tmp_p
     assert read_description == description
     assert weights.keys() == {weight.path for weight in model.weights}
     assert all((weights[weight.path] == weight.numpy()).all() for weight in model.weights)
+
+
+def test_the_int8_stem_is_the_same_function_but_for_the_grey_that_pads_it(tmp_path):
+    folded = int8.with_rewritten_stem(find_model(None, "float"), tmp_path / "folded.onnx")
+    assert "Mul" not in [node.op_type for node in folded.graph.node[:9]]
+    image = read_image(Scenes()[1].image)
+    for found, expected in zip(
+        Network(tmp_path / "folded.onnx")(image), Network(find_model(None, "float"))(image), strict=True
+    ):
+        np.testing.assert_allclose(found[48:-48, 48:-48], expected[48:-48, 48:-48], rtol=0.03, atol=0.01)

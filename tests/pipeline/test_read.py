@@ -1,3 +1,4 @@
+import collections
 import signal
 import subprocess
 import sys
@@ -109,3 +110,28 @@ def test_the_process_exits_cleanly_while_opencv_is_prefetching(numbered, ending,
         finally:
             process.kill()
     assert (process.returncode, errors.strip().rpartition("\n")[2]) == (status, last_words)
+
+
+def test_many_short_texts_come_back_as_written(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {"raw": [rng.bytes(size) + b"\0" * (size % 2) for size in rng.integers(9, size=500)]}
+    columns["text"] = ["é" * len(raw) for raw in columns["raw"]]
+    write(columns, tmp_path / "data")
+    (batch,) = feed(tmp_path / "data", 500)
+    assert {name: values.tolist() for name, values in batch.items()} == columns
+    assert [raw for batch in read(tmp_path / "data", 50) for raw in batch["raw"].numpy()] == columns["raw"]
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda ids: {"b": ids, "c": ids * 2, "a": ids * 3},
+        lambda ids: (ids, ids * 2),
+        lambda ids: (ids, {"twice": ids * 2}),
+        lambda ids: collections.namedtuple("Pair", "x y")(ids, ids * 2),
+        lambda ids: (tf.ragged.range(ids), ids),
+    ],
+)
+def test_batches_have_the_structure_that_tensorflows_own_iterator_gives(numbered, arrange):
+    dataset = read(numbered(5), 2, tf_map=lambda batch: arrange(batch["id"]))
+    assert repr(list(dataset)) == repr(list(tf.data.Dataset.prefetch(dataset, 1)))

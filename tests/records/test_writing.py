@@ -238,3 +238,8 @@ def test_a_second_writer_is_refused(tmp_path):
 
     write(examples(), tmp_path / "out")
     assert list(Records(tmp_path / "out")) == [{"id": 1}]
+
+
+def test_swapped_arguments_are_named(tmp_path):
+    with pytest.raises(InputError, match="give the examples first"):
+        write(str(tmp_path), [{"x": 1}])

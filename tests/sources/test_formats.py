@@ -211,6 +211,12 @@ def test_the_first_ctw1500_release_measures_its_points_from_the_box(labelled):
     np.testing.assert_allclose(read_labels(labelled("a.txt", ",".join(["10,10,110,40", *offsets])))[0].quads, [WORD])
 
 
+def test_a_price_after_a_whole_box_is_text_and_a_closed_ring_is_a_polygon(labelled):
+    (sample,) = read_labels(labelled("a.txt", "20,50,90,50,90,80,20,80,7,409, net\n10,10,110,10,110,40,10,40,Sale"))
+    assert sample.texts == ("7,409, net", "Sale")
+    assert read_labels(labelled("a.txt", "10,10,110,10,110,40,10,40,10,10,Sale"))[0].texts == ("Sale",)
+
+
 def test_a_few_polygons_among_quads_are_ambiguous_until_the_format_is_given(labelled):
     root = labelled("a.txt", "20,50,90,50,90,80,20,80,x\n" * 9 + "10,10,60,10,110,10,110,40,10,40,Sale")
     with pytest.raises(InputError, match=r"could be icdar2015 .* or polygons .*--format"):

@@ -159,7 +159,7 @@ def test_all_2000_words_of_a_page_get_geometry(read):
 
 def test_a_result_file_keeps_its_corners_order_and_scores():
     boxes = parse_boxes(b"10,40,110,40,110,10,10,10,0.75\r\n\r\n" + LINE.encode(), "res_img_1.txt")
-    assert (boxes.quads.tolist(), boxes.tails, boxes.lines) == ([BOX[::-1], BOX], ("0.75", ""), (1, 3))
+    assert (boxes.quads.tolist(), boxes.tails) == ([BOX[::-1], BOX], ("0.75", ""))
     assert parse_boxes("", "res_img_1.txt").quads.shape == (0, 4, 2)
     with pytest.raises(InputError, match=r"(?s)res_img_1\.txt:1: found 3 numbers.*res_img_1\.txt:3: found 2"):
         parse_boxes(f"1,2,3\n{LINE}\n1,2", "res_img_1.txt")

@@ -10,6 +10,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.estimator import toys
 from tfpipe.estimator.checkpoints import load_latest
+from tfpipe.records import Records
+from tfpipe.tasks.east.recipe import EastRecipe
+from tfpipe.tasks.east.task import EastTask
 from tfpipe.tasks.generate import DataRequest, generate
 
 TINY_EAST = ("--init", "none", "--size", 64, "--max-steps", 2)
@@ -146,3 +149,13 @@ def test_fewer_photos_than_a_batch_train(cli, tmp_path, monkeypatch, count, batc
     assert f"{count} images from {photos}" in changed.stderr
     assert files_in(run / "shards") == shards
     shutil.rmtree(run)
+
+
+@pytest.mark.parametrize(("side", "setting", "caches"), [(64, None, False), (700, None, True), (700, False, False)])
+def test_photos_are_cached_by_default_only_where_their_files_are_large(tmp_path, side, setting, caches):
+    photos = write_photos(tmp_path / "photos", 1)
+    (photos / "0.jpg").unlink()
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)).save(photos / "0.png")
+    generate(DataRequest(photos), tmp_path / "shards")
+    records = Records(tmp_path / "shards")
+    assert EastTask(EastRecipe(cache_images=setting), {records: 1}, records).fills_a_cache == caches

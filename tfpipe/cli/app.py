@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,20 +28,28 @@ _COMMANDS = (
     "memory",
     "data_service",
 )
+_UsageError: Any = typer.BadParameter.__base__  # Typer has no public name for it.
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     _log_to_stderr()
     try:
-        _build_app()(arguments, prog_name="tfpipe")
+        exit_code = _build_app()(arguments, prog_name="tfpipe", standalone_mode=False)
+    except _UsageError as error:
+        error.show()
+        exit_code = _failed(error.format_message(), error.exit_code, arguments)
     except (TfpipeError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        if "--json" in arguments:
-            print(json.dumps({"error": str(error)}))
-        exit_code = getattr(error, "exit_code", TfpipeError.exit_code)
+        exit_code = _failed(str(error), getattr(error, "exit_code", TfpipeError.exit_code), arguments)
     # Outside the handler, so that the traceback no longer holds a prefetching reader alive.
     sys.exit(exit_code)
+
+
+def _failed(message: str, exit_code: int, arguments: list[str]) -> int:
+    if "--json" in arguments:
+        print(json.dumps({"error": message}))
+    return exit_code
 
 
 def _build_app() -> typer.Typer:

@@ -1,21 +1,15 @@
-"""tfpipe audit"""
+"""`tfpipe audit`"""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tfpipe.cli.options import (
+    FormatOption,
+    ImagesOption,
+)
 from tfpipe.cli.output import JsonFlag, report
-
-ImagesOption = Annotated[
-    Path | None, typer.Option("--images", metavar="DIR", help="Where the images are, if not with the labels.")
-]
-FormatOption = Annotated[
-    str | None,
-    typer.Option(
-        "--format", metavar="NAME", help="The label format, such as icdar2015 or coco, if it is not recognised."
-    ),
-]
 
 
 def command(
@@ -30,8 +24,9 @@ def command(
 ) -> None:
     """Count and check labels, and list every problem. Exits with 1 if there are errors."""
     from tfpipe.sources.audit import audit
-    from tfpipe.sources.audit.pictures import check_picture_name, save_worst_cases
     from tfpipe.sources.audit.text import as_text
+    from tfpipe.sources.audit.worst_cases import save_worst_cases
+    from tfpipe.sources.pictures import check_picture_name
 
     if out:
         check_picture_name(out)

@@ -1,3 +1,5 @@
+"""`tfpipe data-service`"""
+
 import contextlib
 import signal
 import sys

@@ -6,7 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tfpipe.cli.detector_options import FlipFlag, ModelOption, PrecisionOption, ScalesOption, ThresholdOption
+from tfpipe.cli.options import (
+    FlipFlag,
+    ModelOption,
+    PrecisionOption,
+    ScalesOption,
+    ThresholdOption,
+)
 from tfpipe.cli.output import JsonFlag, given, report
 
 

@@ -5,8 +5,15 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.audit import FormatOption, ImagesOption
-from tfpipe.cli.detector_options import FlipFlag, ModelOption, PrecisionOption, ScalesOption, ThresholdOption
+from tfpipe.cli.options import (
+    FlipFlag,
+    FormatOption,
+    ImagesOption,
+    ModelOption,
+    PrecisionOption,
+    ScalesOption,
+    ThresholdOption,
+)
 from tfpipe.cli.output import JsonFlag, given, report
 
 

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.detector_options import MODEL_HELP
+from tfpipe.cli.options import (
+    MODEL_HELP,
+)
 from tfpipe.cli.output import JsonFlag, report
 
 

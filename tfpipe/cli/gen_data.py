@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tfpipe.cli.audit import FormatOption, ImagesOption
+from tfpipe.cli.options import (
+    FormatOption,
+    GeometryOption,
+    ImagesOption,
+    SkipBadFlag,
+)
 from tfpipe.cli.output import JsonFlag, given, report
 from tfpipe.errors import InputError
 from tfpipe.sources.problems import counted
@@ -19,11 +24,6 @@ if TYPE_CHECKING:
 
 def _option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False, **settings)
-
-
-GeometryOption = Annotated[
-    Literal["RBOX", "QUAD"] | None, _option("RBOX|QUAD", "The kind of geometry map.", case_sensitive=False)
-]
 
 
 def command(
@@ -45,7 +45,7 @@ def command(
     min_text_size: Annotated[float | None, _option("PX", "Thinner boxes are masked.")] = None,
     images: ImagesOption = None,
     format: FormatOption = None,
-    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out images that have errors.")] = False,
+    skip_bad: SkipBadFlag = False,
     crops: Annotated[int | None, _option("N", "Store N augmented crops of each training image.")] = None,
     input_size: Annotated[str | None, _option("PX,...", "Crops: their side, or several to draw from.")] = None,
     random_scales: Annotated[str | None, _option("X,...", "Crops: the image is scaled between these.")] = None,

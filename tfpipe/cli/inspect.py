@@ -1,3 +1,5 @@
+"""`tfpipe inspect`"""
+
 import dataclasses
 import json
 from pathlib import Path
@@ -5,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tfpipe.cli.options import (
+    Shards,
+)
 from tfpipe.cli.output import JsonFlag, report
 
 if TYPE_CHECKING:
     from tfpipe.records.inspection import Summary
-
-Shards = Annotated[
-    list[str], typer.Argument(metavar="SHARDS...", help="A data set, a folder of splits, or TFRecord files or globs.")
-]
 
 
 def command(

@@ -1,9 +1,13 @@
+"""`tfpipe repair`"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tfpipe.cli.inspect import Shards
+from tfpipe.cli.options import (
+    Shards,
+)
 from tfpipe.cli.output import JsonFlag
 from tfpipe.cli.verify import report_faults
 

@@ -5,8 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from tfpipe.cli.options import (
+    MaxStepsOption,
+    MinutesOption,
+)
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
-from tfpipe.cli.train import MaxStepsOption, MinutesOption
 
 
 def command(

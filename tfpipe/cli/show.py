@@ -5,8 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.audit import FormatOption, ImagesOption
-from tfpipe.cli.gen_data import GeometryOption
+from tfpipe.cli.options import (
+    FormatOption,
+    GeometryOption,
+    ImagesOption,
+)
 from tfpipe.cli.output import JsonFlag, given, report
 
 

@@ -7,12 +7,15 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.audit import FormatOption, ImagesOption
+from tfpipe.cli.options import (
+    FormatOption,
+    ImagesOption,
+    MaxStepsOption,
+    MinutesOption,
+    SkipBadFlag,
+)
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 from tfpipe.errors import InputError
-
-MaxStepsOption = Annotated[int | None, typer.Option(help="Train until this step.")]
-MinutesOption = Annotated[float | None, typer.Option(help="Fit the whole schedule into this many minutes.")]
 
 
 def command(
@@ -33,7 +36,7 @@ def command(
     seed: Annotated[int | None, typer.Option(help="Of the first weights, the order and the crops.")] = None,
     images: ImagesOption = None,
     label_format: FormatOption = None,
-    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="Leave out images whose labels have errors.")] = False,
+    skip_bad: SkipBadFlag = False,
     data_service: Annotated[str | None, typer.Option(help="HOST:PORT of a tf.data service to read through.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,8 +1,12 @@
+"""`tfpipe verify`"""
+
 from typing import TYPE_CHECKING
 
 import typer
 
-from tfpipe.cli.inspect import Shards
+from tfpipe.cli.options import (
+    Shards,
+)
 from tfpipe.cli.output import JsonFlag, report
 
 if TYPE_CHECKING:

@@ -15,6 +15,9 @@ from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import SIZE_MULTIPLE, Flags, Image, Quads
 from tfpipe.east.warping import warp
 from tfpipe.errors import InputError
+from tfpipe.requirements import (
+    require_between,
+)
 
 Region = tuple[slice, slice]
 """Rows and columns of a photo."""
@@ -54,8 +57,7 @@ class Augmentation:
             "colour": (0, 2),
         }
         for name, (low, high) in ranges.items():
-            if not low <= getattr(self, name) <= high:
-                raise InputError(f"{name} is {getattr(self, name)}; it must be from {low} to {high}.")
+            require_between(name, getattr(self, name), low, high)
 
 
 class Photo(NamedTuple):

@@ -11,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpipe.east.compiled import compiled
+from tfpipe.compiling import compiled
 from tfpipe.east.grouping import group_cells
 from tfpipe.east.overlap import suppress
 from tfpipe.east.quads import direction, first_corner
 from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
 from tfpipe.errors import InputError
+from tfpipe.requirements import (
+    require_between,
+)
 
 _MAX_IOU = 0.3
 _MAX_COVERED = 0.7
@@ -32,8 +35,7 @@ class Decoding:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not 0 <= value <= 1:
-                raise InputError(f"the {name.replace('_', ' ')} is {value}; it must be from 0 to 1.")
+            require_between(f"the {name.replace('_', ' ')}", value, 0, 1)
 
 
 class Cells(NamedTuple):

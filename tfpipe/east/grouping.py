@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.east.compiled import compiled
+from tfpipe.compiling import compiled
 from tfpipe.east.overlap import overlap, overlap_scratch
 from tfpipe.east.quads import direction
 from tfpipe.east.types import STRIDE, FloatArray, Quads

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.east.compiled import compiled
+from tfpipe.compiling import compiled
 from tfpipe.east.types import FloatArray, Quads
 
 _BUCKET_PX = 32.0

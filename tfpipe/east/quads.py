@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfpipe.east.compiled import compiled
+from tfpipe.compiling import compiled
 from tfpipe.east.types import FloatArray, Quads
 from tfpipe.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.east.compiled import compiled
+from tfpipe.compiling import compiled
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.east.viewing import PADDING_LEVEL
 

@@ -22,10 +22,12 @@ from tfpipe.estimator.journal import Journal
 from tfpipe.estimator.lock import lock_model_dir
 from tfpipe.estimator.loop import Loop
 from tfpipe.estimator.model_pair import ModelPair
-from tfpipe.estimator.settings import require_count
 from tfpipe.estimator.specs import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
 from tfpipe.files import PathLike
 from tfpipe.frameworks import keras
+from tfpipe.requirements import (
+    require_count,
+)
 
 _logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfpipe.files import atomic_path
+from tfpipe.files import write_whole
 
 TRAINING = "train"
 
@@ -35,8 +35,9 @@ class Journal:
         """Forgets what a killed run wrote after its last checkpoint, since those steps are taken again."""
         if self._lines.exists():
             lines = self._lines.read_bytes().splitlines(keepends=True)
-            with atomic_path(self._lines) as staged:
-                staged.write_bytes(b"".join(line for line in lines if line.endswith(b"\n") and not _after(line, step)))
+            write_whole(
+                self._lines, b"".join(line for line in lines if line.endswith(b"\n") and not _after(line, step))
+            )
         for kind in kinds:
             self._write_event(kind, step=step + 1, session_log=SessionLog(status=SessionLog.START))
 

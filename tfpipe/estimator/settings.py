@@ -3,29 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.history import Mode, improvements
+from tfpipe.requirements import (
+    require,
+    require_choice,
+    require_count,
+    require_positive,
+)
 
 Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
 ScheduleKind = Literal["cosine", "steps", "plateau", "constant"]
-
-
-def require(name: str, value: object, holds: bool, expected: str) -> None:
-    if not holds:
-        raise InputError(f"{name} is {value!r}; it must be {expected}.")
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """None passes: it stands for a setting that is left out."""
-    is_whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    holds = value is None or (is_whole and value >= least)  # type: ignore[operator]
-    require(name, value, holds, f"a whole number, {least} or more")
-
-
-def require_choice(name: str, value: object, choices: Any) -> None:
-    require(name, value, value in get_args(choices), "one of " + ", ".join(get_args(choices)))
 
 
 def _require_below(settings: object, limit: float, *names: str) -> None:
@@ -63,7 +53,7 @@ class OptimizerSettings:
     beta_2: float = 0.999
 
     def __post_init__(self) -> None:
-        require("learning_rate", self.learning_rate, 0 < self.learning_rate < math.inf, "above 0")
+        require_positive("learning_rate", self.learning_rate)
         _require_below(self, math.inf, "weight_decay")
         _require_below(self, 1, "beta_1", "beta_2")
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 import statistics
 import time
 
@@ -10,9 +9,11 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.estimator import Estimator
 from tfpipe.estimator.groups import Group, Groups
-from tfpipe.estimator.settings import require
 from tfpipe.estimator.specs import EvalSpec, InputFn
 from tfpipe.estimator.trainer import Trainer
+from tfpipe.requirements import (
+    require_positive,
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def steps_in_minutes(
 
     It leaves time for a number of `evaluations`, or else for one each `eval_spec.every_steps` and one at the end.
     """
-    require("minutes", minutes, 0 < minutes < math.inf, "above 0")
+    require_positive("minutes", minutes)
     deadline, workers, state = time.monotonic() + minutes * 60, estimator._workers, State()
     with Groups(input_fn, estimator.params, estimator.config, workers, state) as groups:
         group = groups.next()

@@ -10,8 +10,9 @@ import numpy as np
 
 from tfpipe.east.draw import draw_quads
 from tfpipe.east.types import Detections, FloatArray, Image
-from tfpipe.files import atomic_path
+from tfpipe.files import write_whole
 from tfpipe.sources.images import CROPS_SUFFIX, PICTURE_SUFFIX
+from tfpipe.sources.pictures import write_image
 
 _logger = logging.getLogger(__name__)
 
@@ -22,12 +23,12 @@ def icdar_name(stem: str) -> str:
 
 def write_icdar(folder: Path, source: Path, image: Image, detections: Detections) -> None:
     rows = np.round(detections.quads).astype(int).reshape(-1, 8).tolist()
-    _write(folder / icdar_name(source.stem), "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
+    write_whole(folder / icdar_name(source.stem), "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
 
 
 def write_json(folder: Path, source: Path, image: Image, detections: Detections) -> None:
     content = {"image": str(source), "height": image.shape[0], "width": image.shape[1], **as_lists(detections)}
-    _write(folder / f"res_{source.stem}.json", json.dumps(content).encode())
+    write_whole(folder / f"res_{source.stem}.json", json.dumps(content).encode())
 
 
 def write_labelme(folder: Path, source: Path, image: Image, detections: Detections) -> None:
@@ -48,7 +49,7 @@ def write_labelme(folder: Path, source: Path, image: Image, detections: Detectio
         "imageHeight": image.shape[0],
         "imageWidth": image.shape[1],
     }
-    _write(target, json.dumps(content, indent=2).encode())
+    write_whole(target, json.dumps(content, indent=2).encode())
 
 
 def write_picture(folder: Path, source: Path, image: Image, detections: Detections) -> None:
@@ -82,12 +83,3 @@ def upright_crop(image: Image, quad: FloatArray) -> Image:
     # Quads count from a pixel's corner, OpenCV from its centre.
     matrix = cv2.getPerspectiveTransform(quad - 0.5, corners - 0.5)
     return np.asarray(cv2.warpPerspective(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE))
-
-
-def write_image(target: Path, image: Image) -> None:
-    _write(target, cv2.imencode(target.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes())
-
-
-def _write(target: Path, content: bytes) -> None:
-    with atomic_path(target) as staged:
-        staged.write_bytes(content)

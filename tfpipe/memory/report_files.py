@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tfpipe.files import PathLike, atomic_path
+from tfpipe.files import PathLike, write_whole
 from tfpipe.memory.judge import judge
 from tfpipe.memory.page import render_page
 from tfpipe.memory.recording import FILE_NAME, load_recording
@@ -21,6 +21,5 @@ def write_report(recording: PathLike, out: PathLike | None = None) -> Report:
     png = draw(loaded, report.headline)
     picture, page = (Path(out or path.parent) / f"{path.stem}{suffix}" for suffix in (".png", ".html"))
     for target, content in ((picture, png), (page, render_page(report, png).encode(errors="replace"))):
-        with atomic_path(target) as staged:
-            staged.write_bytes(content)
+        write_whole(target, content)
     return replace(report, picture=picture, page=page)

@@ -11,9 +11,11 @@ from tfpipe.pipeline.prefetching import prefetched_runs, source_counts
 from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
 from tfpipe.pipeline.transform import Batch, Transform
 from tfpipe.plan import Order, Plan
-from tfpipe.plan.settings import whole_number
 from tfpipe.records.padding import Batches
 from tfpipe.records.random_access import FeaturesOption
+from tfpipe.requirements import (
+    whole_number,
+)
 
 _CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
 

@@ -10,11 +10,13 @@ import numpy as np
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.plan import Extent
-from tfpipe.plan.settings import check_positive
 from tfpipe.records import Records, storage
 from tfpipe.records.discovery import Paths
 from tfpipe.records.framing import Frames
 from tfpipe.records.random_access import FeaturesOption
+from tfpipe.requirements import (
+    require_positive,
+)
 
 Data = Paths | Records | Mapping[Any, float]
 Cache = Literal["memory"] | PathLike | None
@@ -27,7 +29,7 @@ def open_data(data: Data, features: FeaturesOption) -> tuple[list[Records], list
         raise InputError("the mix is empty; give {path: weight, ...}.")
     opened = []
     for path, weight in weighted:
-        check_positive(f"the weight of {path}", weight)
+        require_positive(f"the weight of {path}", weight)
         if isinstance(path, Records) and features is not None:
             raise InputError(f"{path!r} is already open; give features= to Records, or choose some with only=.")
         opened.append(path if isinstance(path, Records) else Records(path, features=features))

@@ -32,11 +32,11 @@ class _Iterator(_iterators.OwnedIterator):  # type: ignore[name-defined]
 
     @functools.cached_property
     def _pack(self) -> Callable[[list[Any]], Any] | None:
-        """For a plain dict or tuple of tensors. TensorFlow's general way costs more than a small batch takes to read."""
+        """For a plain dict or tuple of tensors. TensorFlow's general way takes longer than reading a small batch."""
         spec = self.element_spec
-        parts = spec.values() if type(spec) is dict else spec if type(spec) is tuple else [None]
+        parts = spec.values() if type(spec) is dict else spec if type(spec) is tuple else [spec]
         is_plain = all(type(part) is tf.TensorSpec and part.shape.rank is not None for part in parts)
-        if not is_plain or not tf.config.experimental.get_synchronous_execution():
+        if type(spec) not in (dict, tuple) or not is_plain or not tf.config.experimental.get_synchronous_execution():
             return None
         if type(spec) is tuple:
             return tuple

@@ -1,10 +1,10 @@
 """The settings that decide order."""
 
-import numbers
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from tfpipe.errors import InputError
+from tfpipe.requirements import is_whole, require_choice, require_positive, whole_number
 
 LastBatch = Literal["partial", "drop", "pad", "wrap"]
 
@@ -31,28 +31,12 @@ class Order:
         for name, minimum in minimums.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), minimum))
         is_pair = isinstance(self.shard, (tuple, list)) and len(self.shard) == 2
-        if not is_pair or not all(map(_is_whole, self.shard)) or not 0 <= self.shard[0] < self.shard[1]:
+        if not is_pair or not all(map(is_whole, self.shard)) or not 0 <= self.shard[0] < self.shard[1]:
             raise InputError(f"shard is {self.shard!r}; it is (index, count), with 0 <= index < count.")
         object.__setattr__(self, "shard", tuple(map(int, self.shard)))
-        if self.last_batch not in get_args(LastBatch):
-            raise InputError(f"last_batch is {self.last_batch!r}; it is one of {', '.join(get_args(LastBatch))}.")
-        check_positive("window_mib", self.window_mib)
+        require_choice("last_batch", self.last_batch, LastBatch)
+        require_positive("window_mib", self.window_mib)
 
     @property
     def pads(self) -> bool:
         return self.last_batch == "pad"
-
-
-def whole_number(name: str, value: int, minimum: int) -> int:
-    if not _is_whole(value) or value < minimum:
-        raise InputError(f"{name} is {value!r}; it is a whole number, {minimum} or more.")
-    return int(value)
-
-
-def check_positive(name: str, value: float) -> None:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < float("inf"):
-        raise InputError(f"{name} is {value!r}; it is a number above 0.")
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)

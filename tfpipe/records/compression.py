@@ -13,6 +13,7 @@ from tfpipe.records.framing import HEADER_BYTES, next_header
 WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _PIECE_BYTES = 1 << 20
 _INPUT_BYTES = 1 << 16
+_ZlibError: Any = zlib.error  # Its stub declares an instance.
 
 
 class BrokenStreamError(Exception):
@@ -31,7 +32,7 @@ def sniff(path: str) -> tuple[str | None, bool]:
     compression = "gzip" if head.startswith(b"\x1f\x8b\x08") else "zlib" if is_zlib else None
     if compression is None:
         return None, False
-    with contextlib.suppress(zlib.error):
+    with contextlib.suppress(_ZlibError):
         return compression, _begins_with_header(
             zlib.decompressobj(WINDOW_BITS[compression]).decompress(head, HEADER_BYTES)
         )
@@ -60,7 +61,7 @@ def uncompressed(pieces: Iterable[bytes], compression: str | None) -> Iterator[b
                 before = inflater.copy()
                 try:
                     yield inflater.decompress(waiting, _PIECE_BYTES)
-                except zlib.error as error:
+                except _ZlibError as error:
                     yield from _until_failure(before, waiting)
                     raise BrokenStreamError(f"the {compression} stream is damaged ({error})") from None
                 waiting = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
@@ -71,7 +72,7 @@ def uncompressed(pieces: Iterable[bytes], compression: str | None) -> Iterator[b
 
 def _until_failure(inflater: Any, data: bytes) -> Iterator[bytes]:
     """zlib discards the output of a call that fails, so the same bytes go in again one at a time."""
-    with contextlib.suppress(zlib.error):
+    with contextlib.suppress(_ZlibError):
         for place in range(len(data)):
             yield inflater.decompress(data[place : place + 1])
 

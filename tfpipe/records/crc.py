@@ -9,7 +9,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from tfpipe.records.native import kernel, load8, load64
+from tfpipe.compiling import compiled
+from tfpipe.records.native import load8, load64
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
@@ -29,7 +30,7 @@ def _tables() -> np.ndarray:
 _TABLES = _tables()
 
 
-@kernel
+@compiled
 def _add_word_by_table(crc: int, word: int) -> int:
     word ^= crc
     crc = 0
@@ -52,7 +53,7 @@ _, _, _processor_features = cpu_target.target_context.codegen().magic_tuple()
 _add_word: Any = _add_word_by_instruction if "+sse4.2" in _processor_features else _add_word_by_table
 
 
-@kernel
+@compiled
 def masked_crc(address: int, size: int) -> int:
     """The checksum as TFRecord stores it, rotated and offset."""
     crc, end = _ALL, address + size

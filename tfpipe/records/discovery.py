@@ -23,6 +23,10 @@ _SERIES = re.compile(r"(.*)-\d+-of-(\d+)(.*)")
 _SHARD_LIKE = re.compile(r".*(\.(tfrecords?|tfrec|tfr|records?)(-\d+)?|-\d+-of-\d+)(\.(gz|gzip|zlib|zz|z))?", re.I)
 
 
+class NoRecordsError(InputError):
+    """A folder holds something else."""
+
+
 class Found(NamedTuple):
     """`manifest` and `shard` are set for a file that the manifest beside it lists."""
 
@@ -88,7 +92,7 @@ class _Finder:
             example = next(iter(splits.values()))
             raise InputError(f"{folder} holds the data sets {', '.join(splits)}; give one of them, such as {example}.")
         if not found:
-            raise InputError(f"{folder}: looked for {MANIFEST} and for TFRecord files, and found neither.")
+            raise NoRecordsError(f"{folder}: looked for {MANIFEST} and for TFRecord files, and found neither.")
         _warn_of_gaps([item.path for item in found])
         return found
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfpipe.compiling import compiled
 from tfpipe.records.features import Feature
 from tfpipe.records.framing import FRAME_BYTES, HEADER_BYTES, Frames, seal
-from tfpipe.records.native import address_of, copy_bytes, kernel, store8
+from tfpipe.records.native import address_of, copy_bytes, store8
 from tfpipe.records.wire import BYTES, FIELD_1, FIELD_2, FLOATS, INTEGERS
 
 _MAX_VARINT_BYTES = 10
@@ -64,7 +65,7 @@ def encode(columns: Mapping[str, Column], rows: int) -> Frames:
     return frames
 
 
-@kernel
+@compiled
 def _put_varint(at: int, value: int) -> int:
     while not 0 <= value < 0x80:
         store8(at, value | 0x80)
@@ -73,13 +74,13 @@ def _put_varint(at: int, value: int) -> int:
     return at + 1
 
 
-@kernel
+@compiled
 def _open_field(at: int, tag: int, size: int) -> int:
     store8(at, tag)
     return _put_varint(at + 1, size)
 
 
-@kernel
+@compiled
 def _field_size(size: int) -> int:
     total = size + 2
     while size >= 0x80:
@@ -87,12 +88,12 @@ def _field_size(size: int) -> int:
     return total
 
 
-@kernel
+@compiled
 def _entry_size(name_size: int, list_size: int) -> int:
     return _field_size(name_size) + _field_size(_field_size(list_size))
 
 
-@kernel
+@compiled
 def _pack_integers(values: Any, counts: Any, out: Any, sizes: Any) -> None:
     at, taken = address_of(out), 0
     for row in range(len(counts)):
@@ -102,7 +103,7 @@ def _pack_integers(values: Any, counts: Any, out: Any, sizes: Any) -> None:
         sizes[row], taken = at - start, taken + counts[row]
 
 
-@kernel
+@compiled
 def _measure(name_size: int, item_sizes: Any, item_counts: Any, list_sizes: Any, map_sizes: Any) -> None:
     taken = 0
     for row in range(len(item_counts)):
@@ -113,7 +114,7 @@ def _measure(name_size: int, item_sizes: Any, item_counts: Any, list_sizes: Any,
         map_sizes[row] += _field_size(_entry_size(name_size, size))
 
 
-@kernel
+@compiled
 def _frame_sizes(map_sizes: Any) -> Any:
     sizes = np.empty_like(map_sizes)
     for row in range(len(sizes)):
@@ -121,14 +122,14 @@ def _frame_sizes(map_sizes: Any) -> Any:
     return sizes
 
 
-@kernel
+@compiled
 def _open_maps(out: Any, cursors: Any, map_sizes: Any) -> None:
     base = address_of(out)
     for row in range(len(cursors)):
         cursors[row] = _open_field(base + cursors[row], FIELD_1, map_sizes[row]) - base
 
 
-@kernel
+@compiled
 def _write_entries(
     out: Any, cursors: Any, name: Any, list_sizes: Any, kind: int, data: Any, item_sizes: Any, item_counts: Any
 ) -> None:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfpipe.compiling import compiled, compiled_brief
 from tfpipe.errors import InputError
 from tfpipe.records.crc import masked_crc
-from tfpipe.records.native import address_of, brief_kernel, copy_spans, kernel, load32, load64, store32, store64
+from tfpipe.records.native import address_of, copy_spans, load32, load64, store32, store64
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
@@ -68,7 +69,7 @@ class Frames(NamedTuple):
         copy_spans(self.data, self.starts, self.sizes, target.data, target.starts)
 
 
-@kernel
+@compiled
 def seal(data: Any, starts: Any, sizes: Any) -> None:
     """Writes the header and footer around each payload."""
     for row in range(len(starts)):
@@ -78,7 +79,7 @@ def seal(data: Any, starts: Any, sizes: Any) -> None:
         store32(frame + HEADER_BYTES + length, masked_crc(frame + HEADER_BYTES, length))
 
 
-@kernel
+@compiled
 def _examine(frame: int, available: int) -> tuple[int, int]:
     """(finding, the frame's size). The size is that of a header until the header is known to be sound."""
     if available < HEADER_BYTES:
@@ -92,14 +93,14 @@ def _examine(frame: int, available: int) -> tuple[int, int]:
     return SOUND if sound else BAD_PAYLOAD, length + FRAME_BYTES
 
 
-@brief_kernel
+@compiled_brief
 def check_frame(data: Any, start: int, size: int) -> int:
     """The finding for a frame that an index places here."""
     finding, found_size = _examine(address_of(data) + start, size)
     return WRONG_LENGTH if finding != BAD_HEADER and found_size != size else finding
 
 
-@kernel
+@compiled
 def first_unsound(data: Any, starts: Any, sizes: Any) -> tuple[int, int]:
     """(row, finding), or (-1, SOUND)."""
     for row in range(len(starts)):
@@ -109,7 +110,7 @@ def first_unsound(data: Any, starts: Any, sizes: Any) -> tuple[int, int]:
     return -1, SOUND
 
 
-@kernel
+@compiled
 def walk(data: Any, start: int, sizes: Any) -> tuple[int, int, int]:
     """Follows sound frames from `start` and notes their sizes: (how many, what ended the walk, that frame's size)."""
     base = address_of(data)
@@ -122,7 +123,7 @@ def walk(data: Any, start: int, sizes: Any) -> tuple[int, int, int]:
     return len(sizes), SOUND, 0
 
 
-@kernel
+@compiled
 def next_header(data: Any, start: int) -> int:
     """The first place from `start` that holds a sound header, or has no room for one."""
     base = address_of(data)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfpipe.files import atomic_path
+from tfpipe.files import write_whole
 from tfpipe.records import storage
 from tfpipe.records.compression import file_pieces, uncompressed
 from tfpipe.records.framing import FRAME_BYTES, Fault, Frames
@@ -45,8 +45,7 @@ def save_dali_index(offsets: np.ndarray, target: Path) -> None:
     """A line for each record: its offset and its size, frame included."""
     lines = io.StringIO()
     np.savetxt(lines, np.stack([offsets[:-1], np.diff(offsets)], axis=1), "%d")
-    with atomic_path(target) as staged:
-        staged.write_text(lines.getvalue())
+    write_whole(target, lines.getvalue().encode())
 
 
 def scanned_offsets(path: str, compression: str | None, visit: Callable[[Frames], None] | None = None) -> np.ndarray:

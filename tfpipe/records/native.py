@@ -3,16 +3,14 @@
 Kernels pass addresses among themselves, because passing an array costs two atomic operations a call.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba import types
 from numba.extending import intrinsic
 
-kernel: Callable[[Any], Any] = numba.njit(cache=True, nogil=True)
-# For the work of one record, which is over sooner than another thread would hand the GIL back.
-brief_kernel: Callable[[Any], Any] = numba.njit(cache=True)
+from tfpipe.compiling import compiled
+
 copy_bytes: Any = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 
@@ -44,12 +42,12 @@ load8, load32, load64 = (_loader(width) for width in (types.uint8, types.uint32,
 store8, store32, store64 = (_storer(width) for width in (types.uint8, types.uint32, types.int64))
 
 
-@kernel
+@compiled
 def address_of(array: Any) -> int:
     return numba.int64(array.ctypes.data)
 
 
-@kernel
+@compiled
 def copy_spans(source: Any, starts: Any, sizes: Any, target: Any, target_starts: Any) -> None:
     """Copies `sizes[i]` bytes from `source[starts[i]:]` to `target[target_starts[i]:]`."""
     origin, destination = address_of(source), address_of(target)

@@ -76,6 +76,8 @@ class Records:
             number = self.numbers[index]
         except IndexError:
             raise IndexError(f"record {operator.index(index)} is outside the {len(self)} of {self!r}") from None
+        except TypeError:
+            raise TypeError(f"records go by number or range, not by {index!r:.40}; write records[0]['name']") from None
         frame = self.store.read_one(number)
         try:
             record = self.decoder.record(frame, 0, len(frame))

@@ -8,7 +8,7 @@ import numpy as np
 from zlib_ng import zlib_ng as zlib
 
 from tfpipe.errors import InputError
-from tfpipe.files import atomic_path
+from tfpipe.files import atomic_path, write_whole
 from tfpipe.records.compression import WINDOW_BITS
 from tfpipe.records.manifest import INDEX_ENTRY, Shard, shard_name
 
@@ -40,6 +40,5 @@ def save_shard(folder: Path, index: int, count: int, pieces: Iterable[Piece], co
             file.write(trailer)
         offsets = np.cumsum(np.concatenate(sizes))
         shard = Shard(name, len(offsets) - 1, file.tell(), int(offsets[-1]), checksum)
-    with atomic_path(folder / shard.index_name) as staged:
-        staged.write_bytes(offsets.astype(INDEX_ENTRY).tobytes())
+    write_whole(folder / shard.index_name, offsets.astype(INDEX_ENTRY).tobytes())
     return shard

@@ -12,7 +12,8 @@ from typing import IO, Any, TypeVar
 import numpy as np
 from numba import types
 
-from tfpipe.records.native import address_of, kernel
+from tfpipe.compiling import compiled
+from tfpipe.records.native import address_of
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -105,7 +106,7 @@ def _read_span(path: str, span: list[int], out: np.ndarray) -> int:
     return len(data)
 
 
-@kernel
+@compiled
 def _read_local_spans(names: Any, spans: Any, out: Any, delivered: Any) -> None:
     """From Python, each of these calls would wait for the GIL afterwards, for 5 ms if the consumer is busy."""
     file = -1

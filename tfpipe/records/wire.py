@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe.compiling import compiled, compiled_brief
 from tfpipe.records.framing import FOOTER_BYTES, HEADER_BYTES
-from tfpipe.records.native import address_of, brief_kernel, copy_bytes, kernel, load8, store64
+from tfpipe.records.native import address_of, copy_bytes, load8, store64
 
 # A list's kind is its field number in `tf.train.Feature`.
 MALFORMED, ABSENT, BYTES, FLOATS, INTEGERS = range(-1, 4)
@@ -23,7 +24,7 @@ FIELD_1, FIELD_2 = 0x0A, 0x12
 _UNPACKED_INTEGER, _UNPACKED_FLOAT = 0x08, 0x0D
 
 
-@kernel
+@compiled
 def _varint(at: int, end: int) -> tuple[int, int]:
     """(value, the address after it), which lies past `end` if it is malformed."""
     value = shift = 0
@@ -36,7 +37,7 @@ def _varint(at: int, end: int) -> tuple[int, int]:
     return 0, end + 1
 
 
-@kernel
+@compiled
 def _field(at: int, end: int) -> tuple[int, int, int]:
     """(tag, start, stop) of the field at `at`."""
     tag = load8(at)
@@ -49,7 +50,7 @@ def _field(at: int, end: int) -> tuple[int, int, int]:
     return (tag, start, start + size) if 0 <= size <= end - start else (MALFORMED, end, end)
 
 
-@kernel
+@compiled
 def _values(base: int, at: int, end: int, out: int) -> tuple[int, int, int]:
     """(kind, count, first) of one `Feature` message. Writes the values at `out`, unless that is 0."""
     if at == end:
@@ -85,7 +86,7 @@ def _values(base: int, at: int, end: int, out: int) -> tuple[int, int, int]:
     return kind, count, first
 
 
-@kernel
+@compiled
 def _sequence_values(base: int, at: int, end: int, out: int, lengths_out: int) -> tuple[int, int, int, int]:
     """(kind, count, values in every step, steps) of one `FeatureList` message."""
     kind, total, width, steps = ABSENT, 0, -1, 0
@@ -101,7 +102,7 @@ def _sequence_values(base: int, at: int, end: int, out: int, lengths_out: int) -
     return kind, total, width, steps
 
 
-@kernel
+@compiled
 def _hash(at: int, end: int) -> int:
     """64-bit FNV-1a."""
     value = -3750763034362895579
@@ -110,12 +111,12 @@ def _hash(at: int, end: int) -> int:
     return value
 
 
-@kernel
+@compiled
 def name_hash(name: Any) -> int:
     return _hash(address_of(name), address_of(name) + len(name))
 
 
-@brief_kernel
+@compiled_brief
 def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others: Any) -> int:
     """Fills the zeroed `table` [features, FIELDS] for one frame, in the order of the sorted name `hashes`.
 
@@ -159,7 +160,7 @@ def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others
     return found
 
 
-@kernel
+@compiled
 def _position(hashes: Any, key: int) -> int:
     low, high = 0, len(hashes)
     while low < high:
@@ -168,7 +169,7 @@ def _position(hashes: Any, key: int) -> int:
     return low if low < len(hashes) and hashes[low] == key else -1
 
 
-@kernel
+@compiled
 def locate(data: Any, starts: Any, sizes: Any, hashes: Any, table: Any, others: Any) -> tuple[int, int]:
     """`locate_one` for many frames. Stops at the first that does not return 0: (its row, that result), or (-1, 0)."""
     for row in range(len(starts)):
@@ -178,7 +179,7 @@ def locate(data: Any, starts: Any, sizes: Any, hashes: Any, table: Any, others: 
     return -1, 0
 
 
-@kernel
+@compiled
 def extract(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> None:
     """Writes the values of `column` [rows, FIELDS], all of one kind, end to end into `out`."""
     base, at, lengths_at = address_of(data), address_of(out), address_of(step_lengths)
@@ -192,7 +193,7 @@ def extract(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> N
         lengths_at += column[row, STEPS] * 8
 
 
-@brief_kernel
+@compiled_brief
 def extract_briefly(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> None:
     extract(data, column, kind, out, step_lengths)
 

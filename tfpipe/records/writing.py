@@ -1,6 +1,7 @@
 """Examples to a data set."""
 
 import math
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -35,6 +36,8 @@ def write(
 
     There are `shards` files with equal record counts, or else files of equal size, about `shard_mib` at most.
     """
+    if not isinstance(out, str | os.PathLike):
+        raise InputError(f"out is {out!r:.60}; give the examples first, and then the folder to write.")
     if shards is not None and not (isinstance(shards, (int, np.integer)) and 1 <= shards <= MAX_SHARDS):
         raise InputError(f"shards is {shards!r}; it is a whole number from 1 to {MAX_SHARDS}.")
     if not shard_mib > 0:

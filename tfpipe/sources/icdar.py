@@ -19,7 +19,6 @@ class Boxes(NamedTuple):
     """The corners as written, in file order."""
     tails: tuple[str, ...]
     """What follows the numbers: a text, a score or nothing."""
-    lines: tuple[int, ...]
 
 
 def parse_boxes(content: bytes | str, name: str) -> Boxes:
@@ -30,5 +29,4 @@ def parse_boxes(content: bytes | str, name: str) -> Boxes:
     if errors := [problem for problem in page.problems if problem.severity == "error"]:
         raise InputError(listing(errors, most_of_a_kind=20).lstrip())
     quads = np.array([shape.points for shape in page.shapes], np.float32).reshape(-1, 4, 2)
-    lines = tuple(line for line in page.places if isinstance(line, int))
-    return Boxes(quads, tuple(shape.text for shape in page.shapes), lines)
+    return Boxes(quads, tuple(shape.text for shape in page.shapes))

@@ -21,6 +21,7 @@ from tfpipe.east.types import Image
 from tfpipe.files import PathLike
 from tfpipe.sources.folders import list_files
 from tfpipe.sources.limits import MAX_PIXELS
+from tfpipe.sources.pictures import encode_image
 from tfpipe.sources.problems import FileError
 
 _logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, KeyError, TypeError, struct.error, cv2.error)
 _JPEG_DAMAGE = re.compile(r"(?i)premature end|bad huffman|bad arithmetic|instead of RST|marker type|JPEG process")
 _ORIENTATION_TAG = 0x0112
-_JPEG_SETTINGS = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+_FULL_COLOUR = (cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 
 
 class Header(NamedTuple):
@@ -85,9 +86,7 @@ def storable_bytes(source: PathLike | bytes) -> bytes:
             # OpenCV alone obeys an orientation that follows a PNG's pixels.
             elif _decode_png(content, picture) is not None and b"eXIf" not in content:
                 return content
-        pixels = cv2.cvtColor(_decode(picture, file), cv2.COLOR_RGB2BGR)
-        suffix, settings = (".jpg", _JPEG_SETTINGS) if picture.format == "JPEG" else (".png", ())
-        return cv2.imencode(suffix, pixels, settings)[1].tobytes()
+        return encode_image(_decode(picture, file), ".jpg" if picture.format == "JPEG" else ".png", 95, *_FULL_COLOUR)
 
 
 def find_images(folder: PathLike) -> list[Path]:

@@ -30,9 +30,8 @@ def checked_survey(
     errors = [problem for problem in found.problems if problem.severity == "error"]
     warnings = [problem for problem in found.problems if problem.severity == "warning"]
     if errors and not (skip_bad and found.samples):
-        remedy = (
-            f"Mend them, or run `tfpipe gen-data --skip-bad` to use the {counted(len(found.samples), 'sound image')}."
-        )
+        sound = counted(len(found.samples), "sound image")
+        remedy = f"Mend them, or use the {sound} alone: `train` and `gen-data` take --skip-bad."
         heading = f"{source}: {counted(len(errors), 'error')} in the labels, read as {found.format}:"
         raise InputError("\n".join([heading, listing(errors, _ERRORS_OF_A_KIND), remedy][: 3 if found.samples else 2]))
     if errors:

@@ -19,7 +19,7 @@ _IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages", "photo
 _LABEL_WORDS = frozenset(
     {"label", "labels", "labeltxt", "gt", "gts", "groundtruth", "box", "boxes", "annotation", "annotations", "ann"}
 )
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "val"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -62,7 +62,7 @@ def splits_named(names: Iterable[str]) -> frozenset[str]:
     """Those of train, val and test that the last name to mention any does."""
     found: frozenset[str] = frozenset()
     for name in names:
-        found = frozenset(_SPLITS[word] for word in _words(name) if word in _SPLITS) or found
+        found = frozenset(SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS) or found
     return found
 
 

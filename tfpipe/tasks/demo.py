@@ -13,10 +13,10 @@ from tfpipe.east.draw import draw_quads
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.inference.detector import Detector
-from tfpipe.inference.result_files import write_image
 from tfpipe.pipeline import read
 from tfpipe.records import Records, find_splits
 from tfpipe.sources.images import read_image
+from tfpipe.sources.pictures import write_image
 from tfpipe.tasks.east.dataset import east_dataset
 from tfpipe.tasks.east.evaluation import evaluate
 from tfpipe.tasks.east.samples import read_samples

@@ -10,7 +10,11 @@ import tomli_w
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import OptimizerSettings, RunConfig, Schedule, StepSettings
-from tfpipe.files import atomic_path
+from tfpipe.files import write_whole
+from tfpipe.requirements import (
+    require_count,
+    require_positive,
+)
 from tfpipe.settings import as_plain, updated
 
 _LENGTHS = ("max_steps", "epochs", "minutes")
@@ -39,11 +43,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "evaluations", "checkpoint_secs", "worker_timeout_secs", *_LENGTHS):
-            if (value := getattr(self, name)) is not None and value <= 0:
-                raise InputError(f"`{name}` is {value}; it must be above 0.")
+            if (value := getattr(self, name)) is not None:
+                require_positive(f"`{name}`", value)
         for name in ("patience", "seed"):
-            if (value := getattr(self, name)) < 0:
-                raise InputError(f"`{name}` is {value}; it must be 0 or more.")
+            require_count(f"`{name}`", getattr(self, name), least=0)
         if self.epochs and self.minutes:
             raise InputError("both `epochs` and `minutes` are given; choose one.")
 
@@ -75,5 +78,4 @@ def with_file(recipe: _Recipe, path: Path) -> _Recipe:
 
 
 def save_recipe(recipe: Recipe, path: Path) -> None:
-    with atomic_path(path) as staged:
-        staged.write_text(tomli_w.dumps(as_plain(recipe)), encoding="utf-8")
+    write_whole(path, tomli_w.dumps(as_plain(recipe)).encode())

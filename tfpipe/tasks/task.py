@@ -1,14 +1,13 @@
 """What `train` asks of a task."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from tfpipe.estimator import Hook
 from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import keras
-from tfpipe.pipeline import feed, read
 from tfpipe.records import Records
 
 Shard = tuple[int, int]
@@ -59,10 +58,3 @@ class Task(abc.ABC):
 
 def runs_on_tensorflow() -> bool:
     return keras.backend.backend() == "tensorflow"
-
-
-def batches(data: Any, batch_size: int, arrange: Callable[[dict[str, Any]], Any], **options: Any) -> Iterable[Any]:
-    """The same batches from the reader that suits the backend. `arrange` picks (x, y[, weights]) out of one."""
-    if runs_on_tensorflow():
-        return read(data, batch_size, tf_map=arrange, **options)
-    return map(arrange, feed(data, batch_size, **options))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import logging
 import math
 from collections.abc import Mapping
@@ -81,7 +80,13 @@ def default_recipe(task_name: str) -> Recipe:
 
 def task_type(task_name: str) -> "type[Task]":
     """This loads Keras, so it comes after whatever can be checked without."""
-    return getattr(importlib.import_module(f"tfpipe.tasks.{task_name}.task"), f"{task_name.title()}Task")
+    if task_name == "east":
+        from tfpipe.tasks.east.task import EastTask
+
+        return EastTask
+    from tfpipe.tasks.numpy.task import NumpyTask
+
+    return NumpyTask
 
 
 def _through_service(task: "Task", address: str) -> InputFn:

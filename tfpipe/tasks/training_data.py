@@ -10,11 +10,11 @@ import filelock
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import list_checkpoints
 from tfpipe.files import PathLike
-from tfpipe.records import Records, find_splits, is_data_set
+from tfpipe.records import Records
 from tfpipe.tasks.generate import DataRequest, generate, is_current
+from tfpipe.tasks.stored_splits import find_split, pick_split, stored_splits
 
 _logger = logging.getLogger(__name__)
-_VALIDATION_NAMES = ("val", "valid", "validation")
 _LEAST_TO_HOLD_OUT = 5
 
 
@@ -49,21 +49,14 @@ def open_training_data(
     Without `val`, the first data set's validation split is taken, or else the last tenth of its records.
     """
     opened = [_splits(Path(path), model_dir, f"data-{number}", label_options) for number, path in enumerate(data, 1)]
-    training = [_pick(splits, ("", "train"), path) for splits, path in zip(opened, data, strict=True)]
+    training = [Records(pick_split(splits, path, "train")) for splits, path in zip(opened, data, strict=True)]
     if val is not None:
-        validation = _pick(_splits(Path(val), model_dir, "val", label_options), ("", *_VALIDATION_NAMES), val)
-    elif opened[0].keys() & _VALIDATION_NAMES:
-        validation = _pick(opened[0], _VALIDATION_NAMES, next(iter(data)))
+        validation = Records(pick_split(_splits(Path(val), model_dir, "val", label_options), val, "val"))
+    elif folder := find_split(opened[0], "val"):
+        validation = Records(folder)
     else:
         training[0], validation = _hold_out(training[0])
     return TrainingData(task, dict(zip(training, data.values(), strict=True)), validation)
-
-
-def stored_splits(path: Path) -> dict[str, Path]:
-    """A folder of shards by split, '' naming one without splits. Empty for anything else."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder.")
-    return {"": path} if is_data_set(path) else find_splits(path)
 
 
 def _splits(path: Path, model_dir: Path, name: str, label_options: Mapping[str, Any]) -> dict[str, Path]:
@@ -86,13 +79,6 @@ def _other_images(path: Path, shards: Path) -> InputError:
         f"{path}: its images, labels or options differ from those that the run began with ({before}). "
         f"Give {shards} as the data to resume with those, or use another model folder."
     )
-
-
-def _pick(splits: Mapping[str, Path], names: tuple[str, ...], given: PathLike) -> Records:
-    for name in names:
-        if name in splits:
-            return Records(splits[name])
-    raise InputError(f"{given}: has the splits {', '.join(splits)}, and none is {names[1]}; name the folder to use.")
 
 
 def _hold_out(records: Records) -> tuple[Records, Records]:

@@ -159,8 +159,10 @@ TABLES = [
             f"QUAD maps of {title}",
             [Call("`make_maps`", making_maps, folder), Call("PaddleOCR", making_maps, folder, True, peer="paddleocr")],
         )
-        for title, (folder, _) in _SOURCES.items()
+        for title, (folder, _) in list(_SOURCES.items())[:2]
     ),
+    # PaddleOCR takes half a minute for each of these.
+    Table("QUAD maps of scans of 2,000 words", [Call("`make_maps`", making_maps, images.scans)]),
     *(
         Table(
             f"Fresh 512 px crops of {title}",

@@ -1,6 +1,6 @@
 """What Memray and plain objgraph show on the leak zoo, beside tfpipe's verdict. Needs `pip install memray`.
 
-python tools/leak_zoo/run.py --out DIR && python tools/benchmarks/memory_peers.py DIR
+python tools/leak_zoo/run.py --out DIR && python tools/leak_zoo/peers.py DIR
 
 Neither peer gives a verdict or knows when to stop. Each is given the later half of as many steps as tfpipe ran,
 which spares it every warm-up, and is read by a fixed rule.
@@ -10,21 +10,18 @@ import argparse
 import concurrent.futures
 import gc
 import multiprocessing
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import memray
 import objgraph
+from cases import CASES
 
 from tfpipe.memory.judge import judge
 from tfpipe.memory.recording import FILE_NAME, load_recording
 from tfpipe.memory.steps import Steps
 from tfpipe.memory.target import Target
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "leak_zoo"))
-from cases import CASES
 
 LEAST_BYTES, LEAST_OBJECTS = 256 << 10, 50
 

@@ -123,3 +123,9 @@ def test_other_records_are_refused(tmp_path):
     tfpipe.write([{"x": 1}], tmp_path / "rows")
     with pytest.raises(tfpipe.InputError, match="does not hold EAST records"):
         tfpipe.east_dataset(tmp_path / "rows", 1)
+
+
+def test_a_folder_of_photos_is_refused_with_the_command_that_shards_it(tmp_path):
+    PIL.Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    with pytest.raises(tfpipe.InputError, match="tfpipe gen-data"):
+        tfpipe.east_dataset(tmp_path, 2)

@@ -68,3 +68,8 @@ def test_a_plot_never_replaces_a_photo_and_a_threshold_needs_scores(cli, labels,
     assert "is one of the labelled images" in cli(*command, "--plot", labels / "a/one.png").stderr
     assert PIL.Image.open(labels / "a/one.png").size == (100, 60)
     assert "hold no scores" in cli(*command, "--threshold", 0.9).stderr
+
+
+def test_a_split_named_valid_is_scored_as_val(cli, tmp_path):
+    cli("gen-data", "--out", tmp_path / "data", "--count", 5, "--scene-size", 128, "--split", "train=0.6,valid=0.4")
+    assert cli("evaluate", tmp_path / "data", "--json").json["images"] == 2

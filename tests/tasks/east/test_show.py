@@ -80,7 +80,7 @@ def test_an_image_of_any_shape_without_text_can_be_shown(draw, tmp_path, size):
     ("out", "options", "message"),
     [
         ("photos/img_3.png", (), "one of the labelled images"),
-        ("sheet.txt", (), ".png or .jpg"),
+        ("sheet.txt", (), ".png, .jpg or .jpeg"),
         ("sheet.png", ("--start", 6), "from 0 to 5"),
         ("sheet.png", ("--count", 999), "1 to 50"),
     ],

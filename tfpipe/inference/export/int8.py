@@ -19,6 +19,7 @@ from tfpipe.inference.export.int8_stem import QUANTISATION, rewrite_stem
 from tfpipe.inference.network import Network
 from tfpipe.sources.images import find_images, read_image
 
+_quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
 _CALIBRATION_IMAGES = 16
 _CALIBRATION_PX = 768
 # The heads are a sliver of the work, and an exponential magnifies every rounding.
@@ -40,16 +41,21 @@ def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
     return images
 
 
+def with_rewritten_stem(source: Path, target: Path) -> onnx.ModelProto:
+    """The float model as the quantiser takes it, saved at `target`."""
+    _quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
+    model = onnx.load(target)
+    rewrite_stem(model)
+    onnx.save(model, target)
+    return model
+
+
 def write(source: Source, path: Path, images: Sequence[Image]) -> None:
-    quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
     batches = ({"images": image[None]} for image in images)
     with tempfile.TemporaryDirectory() as folder:
         folded = Path(folder) / "folded.onnx"
-        quantization.quant_pre_process(source.path, folded, skip_symbolic_shape=True)
-        model = onnx.load(folded)
-        rewrite_stem(model)
-        onnx.save(model, folded)
-        quantization.quantize_static(
+        model = with_rewritten_stem(source.path, folded)
+        _quantization.quantize_static(
             folded,
             path,
             SimpleNamespace(get_next=lambda: next(batches, None)),
@@ -58,7 +64,7 @@ def write(source: Source, path: Path, images: Sequence[Image]) -> None:
             per_channel=True,
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,
-            activation_type=quantization.QuantType.QUInt8,
+            activation_type=_quantization.QuantType.QUInt8,
             extra_options={"TensorQuantOverrides": QUANTISATION},
         )
 

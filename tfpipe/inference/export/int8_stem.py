@@ -12,7 +12,7 @@ from tfpipe.east.types import FloatArray
 from tfpipe.east.viewing import PADDING_LEVEL
 from tfpipe.inference.onnx_graph import GraphWriter
 
-_LEVELS = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
+_LEVELS: dict[str, np.ndarray] = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
 QUANTISATION = {"pixels": [_LEVELS]}
 """For the quantiser: the stem's input is in bytes already."""
 

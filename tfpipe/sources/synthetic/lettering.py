@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.east.compiled import compiled
+from tfpipe.compiling import compiled
 from tfpipe.east.types import FloatArray
 from tfpipe.sources.synthetic.fonts import Glyphs, load_glyphs
 

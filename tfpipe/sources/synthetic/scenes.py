@@ -5,9 +5,8 @@ from pathlib import Path
 from random import Random
 from typing import get_args
 
-import cv2
-
 from tfpipe.errors import InputError
+from tfpipe.sources.pictures import encode_image
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic.fonts import bundled_fonts
 from tfpipe.sources.synthetic.graphics import draw_graphic
@@ -50,6 +49,5 @@ class Scenes:
         bundled = bundled_fonts()
         repeats = -(-len(bundled) // len(self.fonts)) if self.fonts else 0
         picture = _KINDS[kind][0](Stage(rng, self.size, bundled + self.fonts * repeats, self.backgrounds))
-        pixels = cv2.cvtColor(picture.image, cv2.COLOR_RGB2BGR)
-        encoded = cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, picture.jpeg_quality))[1].tobytes()
+        encoded = encode_image(picture.image, ".jpg", picture.jpeg_quality)
         return Sample(f"scene_{number}_{kind}.jpg", encoded, *label(picture, self.level))

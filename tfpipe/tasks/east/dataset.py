@@ -9,10 +9,11 @@ from tfpipe.east.sizing import OWN_SIZE, Sizing
 from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
-from tfpipe.pipeline import feed, memory_budget_bytes, read
+from tfpipe.pipeline import memory_budget_bytes
 from tfpipe.records import Records
+from tfpipe.tasks.batches import batches
 from tfpipe.tasks.east.schema import open_east
-from tfpipe.tasks.east.transforms import BOX_FEATURES, MAP_FEATURES, DecodedImages, FreshCrops, StoredMaps
+from tfpipe.tasks.east.transforms import BOX_FEATURES, MAP_FEATURES, DecodedImages, FreshCrops, StoredMaps, decode_whole
 
 Data = PathLike | Records | Mapping[Any, float]
 
@@ -40,37 +41,35 @@ def east_dataset(
     sources = {open_east(source): weight for source, weight in weights.items()}
     data = sources if isinstance(path, Mapping) else next(iter(sources))
     geometry = geometry or next(iter(sources)).metadata["geometry"]
+    arrange = images_and_maps
     if tensorflow:
         from tfpipe.tasks.east import tf_decoding
 
     if crops_afresh(sources, augment):
-        augmentation = augment if isinstance(augment, Augmentation) else Augmentation()
-        if size is not None:
-            augmentation = dataclasses.replace(
-                augmentation, sizes=tuple(size) if isinstance(size, Sequence) else (size,)
-            )
         images = DecodedImages(memory_budget_bytes(read_options.get("memory_mib")) if cache == "memory" else 0)
         sizings = [sizing_of(source, sizing or Sizing()) for source in sources]
-        decoder = {"decode_region": tf_decoding.decode_region} if tensorflow else {}
-        transform = FreshCrops(augmentation, geometry, sizings, images, **decoder)
+        decode_region = tf_decoding.decode_region if tensorflow else decode_whole
+        transform = FreshCrops(_augmentation(augment, size), geometry, sizings, images, decode_region)
         read_options |= {"only": BOX_FEATURES, "transform": transform, "cache": None if cache == "memory" else cache}
-        if tensorflow:
-            return read(data, batch_size, tf_map=images_and_maps, **read_options)
-        return map(images_and_maps, feed(data, batch_size, **read_options))
-
-    if others := {source.metadata["geometry"] for source in sources} - {geometry}:
+    elif others := {source.metadata["geometry"] for source in sources} - {geometry}:
         raise InputError(
             f"the stored maps are {others.pop()}, not {geometry}; make fresh crops, or generate them anew."
         )
-    read_options |= {"only": MAP_FEATURES, "cache": cache}
-    if tensorflow:
-        return read(
-            data,
-            batch_size,
-            tf_map=lambda batch: images_and_maps(tf_decoding.stored_batch(batch, geometry)),
-            **read_options,
-        )
-    return map(images_and_maps, feed(data, batch_size, transform=StoredMaps(geometry), **read_options))
+    elif tensorflow:
+        read_options |= {"only": MAP_FEATURES, "cache": cache}
+
+        def arrange(batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return images_and_maps(tf_decoding.stored_batch(batch, geometry))
+    else:
+        read_options |= {"only": MAP_FEATURES, "cache": cache, "transform": StoredMaps(geometry)}
+    return batches(data, batch_size, arrange, tensorflow, **read_options)
+
+
+def _augmentation(augment: bool | Augmentation | None, size: int | Sequence[int] | None) -> Augmentation:
+    augmentation = augment if isinstance(augment, Augmentation) else Augmentation()
+    if size is None:
+        return augmentation
+    return dataclasses.replace(augmentation, sizes=tuple(size) if isinstance(size, Sequence) else (size,))
 
 
 def crops_afresh(sources: Iterable[Records], augment: bool | Augmentation | None) -> bool:

@@ -8,12 +8,13 @@ from tfpipe.files import PathLike
 from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
 from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
-from tfpipe.sources.sample import Sample, refuse_to_overwrite
+from tfpipe.sources.pictures import check_picture_name, refuse_to_overwrite
+from tfpipe.sources.sample import Sample
 from tfpipe.tasks.east.result_reader import read_results
 from tfpipe.tasks.east.samples import read_samples
 from tfpipe.tasks.east.scoreboard import Scoreboard
 
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+_PLOT_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 
 
 def evaluate(
@@ -29,8 +30,8 @@ def evaluate(
     """`data` is labelled images or shards. With `results`, a folder or zip of ICDAR result files, no model is run."""
     if results is not None and (model is not None or detector_options.keys() - {"box_threshold"}):
         raise InputError("--results scores files that are there already; leave out the model and its options.")
-    if plot is not None and Path(plot).suffix.lower() not in _PICTURE_SUFFIXES:
-        raise InputError(f"{plot}: a plot's name must end in {', '.join(_PICTURE_SUFFIXES)}.")
+    if plot is not None:
+        check_picture_name(plot, _PLOT_SUFFIXES)
     samples = read_samples(data, images=images, format=format)
     if plot is not None:
         refuse_to_overwrite(plot, samples)

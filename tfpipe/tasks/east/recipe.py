@@ -17,7 +17,7 @@ class EastRecipe(Recipe):
     """Left out: the data's."""
     augment: bool | None = None
     """Fresh crops, or the stored maps. Left out: stored maps for stored crops, fresh crops for whole photos."""
-    cache_images: bool = False
-    """Keep decoded photos in memory. It pays where a GPU waits for the reader."""
+    cache_images: bool | None = None
+    """Keep decoded photos in memory. Left out: only where the files are large, and so slow to decode."""
     augmentation: Augmentation = Augmentation()
     sizing: Sizing = Sizing()

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records import Records
 from tfpipe.sources.labels import read_labels
 from tfpipe.sources.sample import Sample
 from tfpipe.tasks.east.schema import open_east
-from tfpipe.tasks.training_data import stored_splits
+from tfpipe.tasks.stored_splits import pick_split, stored_splits
 
 _logger = logging.getLogger(__name__)
 
@@ -21,12 +20,10 @@ def read_samples(data: PathLike, **label_options: Any) -> Sequence[Sample]:
     splits = stored_splits(Path(data))
     if not splits:
         return read_labels(data, **label_options)
-    for name in ("", "test", "val"):
-        if name in splits:
-            if name:
-                _logger.info("reading the %s split of %s", name, data)
-            return _StoredSamples(open_east(splits[name]))
-    raise InputError(f"{data}: has the splits {', '.join(splits)}; name the folder of the one to use.")
+    folder = pick_split(splits, data, "test", "val")
+    if "" not in splits:
+        _logger.info("reading the %s split of %s", folder.name, data)
+    return _StoredSamples(open_east(folder))
 
 
 class _StoredSamples(Sequence[Sample]):

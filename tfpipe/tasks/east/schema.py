@@ -11,6 +11,7 @@ from tfpipe.east.types import Flags, Geometry, Maps, Quads
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records import Feature, Records
+from tfpipe.records.discovery import NoRecordsError
 
 FEATURES = {
     "image/encoded": Feature("bytes"),
@@ -56,9 +57,13 @@ def make_record(
 
 
 def open_east(data: PathLike | Records) -> Records:
-    records = data if isinstance(data, Records) else Records(data)
+    remedy = "make them from labelled images with `tfpipe gen-data`"
+    try:
+        records = data if isinstance(data, Records) else Records(data)
+    except NoRecordsError as error:
+        raise InputError(f"{error} EAST records are needed; {remedy}.") from None
     if records.metadata.get("task") != "east":
-        raise InputError(f"{data}: does not hold EAST records; make them from labelled images with `tfpipe gen-data`.")
+        raise InputError(f"{data}: does not hold EAST records; {remedy}.")
     return records
 
 

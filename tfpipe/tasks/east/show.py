@@ -15,15 +15,14 @@ from tfpipe.east.maps import make_maps
 from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import Flags, Geometry, Image, Maps, Quads
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, atomic_path
-from tfpipe.sources.audit.pictures import check_picture_name
+from tfpipe.files import PathLike
 from tfpipe.sources.counts import BoxKind, box_kinds
 from tfpipe.sources.images import read_image
+from tfpipe.sources.pictures import check_picture_name, refuse_to_overwrite, write_image
 from tfpipe.sources.problems import printable
-from tfpipe.sources.sample import refuse_to_overwrite
 from tfpipe.tasks.east.samples import read_samples
 from tfpipe.tasks.east.schema import open_east, stored_maps
-from tfpipe.tasks.training_data import stored_splits
+from tfpipe.tasks.stored_splits import find_split, stored_splits
 
 MAX_SAMPLES = 50
 
@@ -63,7 +62,7 @@ def show(
     if not 1 <= count <= MAX_SAMPLES or seed < 0:
         raise InputError(f"count is {count} and seed {seed}; show 1 to {MAX_SAMPLES} samples, with a seed from 0 up.")
     splits = stored_splits(Path(data))
-    folder = splits.get("train") or next(iter(splits.values()), None)
+    folder = find_split(splits, "train") or next(iter(splits.values()), None)
     records = open_east(folder) if folder else None
     samples = read_samples(folder or data, **label_options)
     if not folder:
@@ -151,5 +150,4 @@ def _save(rows: list[PIL.Image.Image], out: PathLike) -> None:
     for row in rows:
         sheet.paste(row, (0, top))
         top += row.height
-    with atomic_path(out) as staged:
-        sheet.save(staged)
+    write_image(out, np.asarray(sheet))

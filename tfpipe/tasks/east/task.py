@@ -22,14 +22,16 @@ from tfpipe.networks.weights import assign_weights
 from tfpipe.pipeline import RecordKey
 from tfpipe.records import Records
 from tfpipe.sources.counts import BoxCounts
+from tfpipe.tasks.batches import batches
 from tfpipe.tasks.east.dataset import crops_afresh, east_dataset, images_and_maps, sizing_of
 from tfpipe.tasks.east.initial_weights import initial_weights
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.schema import record_size
 from tfpipe.tasks.east.transforms import BOX_FEATURES, DetectorViews
-from tfpipe.tasks.task import Shard, Task, batches, runs_on_tensorflow
+from tfpipe.tasks.task import Shard, Task, runs_on_tensorflow
 
 _EVALUATION_IMAGES = 2
+_SLOW_TO_DECODE_BYTES = 1e6
 _BOX_THRESHOLDS = np.arange(50, 97) / 100
 
 
@@ -56,6 +58,8 @@ class EastTask(Task):
 
     @property
     def fills_a_cache(self) -> bool:
+        if self._recipe.cache_images is None:
+            return self._fresh and any(source.mean_record_bytes > _SLOW_TO_DECODE_BYTES for source in self._training)
         return self._recipe.cache_images
 
     def prepare_first_run(self) -> None:
@@ -74,7 +78,7 @@ class EastTask(Task):
             self._training,
             self._recipe.batch_size,
             augment=self._fresh and self._recipe.augmentation,
-            cache="memory" if self._recipe.cache_images else None,
+            cache="memory" if self.fills_a_cache else None,
             geometry=self._description.geometry,
             sizing=self._recipe.sizing,
             tensorflow=runs_on_tensorflow(),
@@ -88,7 +92,7 @@ class EastTask(Task):
 
     def eval_input(self, shard: Shard) -> Iterable[Any]:
         options = {"shard": shard, "last_batch": "pad", "only": BOX_FEATURES, "transform": self._views}
-        return batches(self._validation, _EVALUATION_IMAGES, _with_weights, **options)
+        return batches(self._validation, _EVALUATION_IMAGES, _with_weights, runs_on_tensorflow(), **options)
 
     def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]:
         """Matches and detections at each box threshold."""

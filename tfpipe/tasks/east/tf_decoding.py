@@ -3,13 +3,13 @@
 import functools
 from typing import Any
 
-import cv2
 import numpy as np
 
 from tfpipe.east.augment import Region
 from tfpipe.east.types import GEOMETRY_CHANNELS, SIZE_MULTIPLE, STRIDE, Geometry, Image
 from tfpipe.east.viewing import PADDING_LEVEL
 from tfpipe.frameworks import tf
+from tfpipe.sources.pictures import encode_image
 from tfpipe.tasks.east.schema import make_record, record_size
 from tfpipe.tasks.east.transforms import Record, decode_whole
 
@@ -80,11 +80,11 @@ def _blank_record() -> dict[str, Any]:
     """Stands in for the rows that pad a last batch: one masked pixel."""
     record = make_record(
         name="",
-        encoded=cv2.imencode(".png", np.zeros((1, 1, 3), np.uint8))[1].tobytes(),
+        encoded=encode_image(np.zeros((1, 1, 3), np.uint8), ".png"),
         size=(1, 1),
         quads=np.zeros((1, 4, 2), np.float32),
         ignore=np.ones(1, bool),
         texts=[""],
         geometry="RBOX",
     )
-    return {name: record[name] for name in _BLOBS} | {"image/height": np.int64(1)} | {"image/width": np.int64(1)}
+    return {name: record[name] for name in _BLOBS} | dict.fromkeys(("image/height", "image/width"), np.int64(1))

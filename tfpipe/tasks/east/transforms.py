@@ -70,7 +70,7 @@ class FreshCrops:
         geometry: Geometry,
         sizings: Sequence[Sizing],
         cache: DecodedImages,
-        decode_region: RegionDecoder = decode_whole,
+        decode_region: RegionDecoder,
     ) -> None:
         self._augmentation, self._geometry, self._sizings = augmentation, geometry, sizings
         self._cache, self._decode_region, self._pool = cache, decode_region, ArrayPool()

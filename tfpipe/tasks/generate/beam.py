@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError, TfpipeError
-from tfpipe.files import atomic_path
+from tfpipe.files import write_whole
 from tfpipe.tasks.generate.makers import Maker
 from tfpipe.tasks.generate.work import ShardJob, Written, write_job
 
@@ -46,8 +46,7 @@ def write_noted_job(note: str, maker: Maker) -> None:
         result = write_job(_read(Path(note)), maker)
     except InputError as error:
         result = error  # No retry would mend it.
-    with atomic_path(Path(note).with_suffix(".done")) as staged:
-        staged.write_bytes(pickle.dumps(result))
+    write_whole(Path(note).with_suffix(".done"), pickle.dumps(result))
 
 
 def _pipeline(arguments: Sequence[str]) -> Any:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import cv2
 import numpy as np
 
 from tfpipe.east.augment import Augmentation, Photo, random_crop
@@ -16,6 +15,7 @@ from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
 from tfpipe.sources.counts import BoxCounts, count_boxes
 from tfpipe.sources.images import image_size, read_image, storable_bytes
+from tfpipe.sources.pictures import encode_image
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.tasks.east import schema
@@ -126,8 +126,7 @@ class EastMaker:
         for number in range(count):
             size = int(rng.choice(self.augmentation.sizes))
             crop = random_crop(photo, size, rng, self.augmentation, Sizing())
-            pixels = cv2.cvtColor(crop.image, cv2.COLOR_RGB2BGR)
-            jpeg = cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, _CROP_JPEG_QUALITY))[1].tobytes()
+            jpeg = encode_image(crop.image, ".jpg", _CROP_JPEG_QUALITY)
             texts = tuple(sample.texts[box] for box in crop.kept)
             name = f"{sample.name}.crop_{number}.jpg"
             yield self._record(Sample(name, jpeg, crop.quads, crop.ignore, texts), jpeg, (size, size))

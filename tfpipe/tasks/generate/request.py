@@ -13,6 +13,9 @@ from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records.writing import MAX_SHARDS
+from tfpipe.requirements import (
+    require_between,
+)
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.labelling import Level
 
@@ -58,8 +61,8 @@ class DataRequest:
         if self.geometry not in GEOMETRY_CHANNELS:
             raise InputError(f"geometry is {self.geometry!r}; use 'RBOX' or 'QUAD'.")
         for name, (low, high) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise InputError(f"{name} is {value}; it must be from {low} to {high:,}.")
+            if (value := getattr(self, name)) is not None:
+                require_between(name, value, low, high)
         if self.split is not None:
             _check_split(self.split)
         if self.dataset == "numpy":

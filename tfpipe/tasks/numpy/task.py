@@ -7,9 +7,10 @@ from typing import Any
 from tfpipe.frameworks import keras
 from tfpipe.networks.feed_forward import build_feed_forward
 from tfpipe.records import Records
+from tfpipe.tasks.batches import batches
 from tfpipe.tasks.numpy.recipe import NumpyRecipe
 from tfpipe.tasks.numpy.rows import CLASS_COUNT, FEATURE_COUNT
-from tfpipe.tasks.task import Shard, Task, batches, runs_on_tensorflow
+from tfpipe.tasks.task import Shard, Task, runs_on_tensorflow
 
 _EVALUATION_ROWS = 2048
 
@@ -32,10 +33,20 @@ class NumpyTask(Task):
 
     def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
         order = {"shuffle": True, "seed": self._recipe.seed, "shard": shard, "start_batch": start_batch}
-        return batches(self._training, self._recipe.batch_size, _arrange, epochs=None, **order, **reader_options)
+        return batches(
+            self._training,
+            self._recipe.batch_size,
+            _arrange,
+            runs_on_tensorflow(),
+            epochs=None,
+            **order,
+            **reader_options,
+        )
 
     def eval_input(self, shard: Shard) -> Iterable[Any]:
-        return batches(self._validation, _EVALUATION_ROWS, _arrange, shard=shard, last_batch="pad")
+        return batches(
+            self._validation, _EVALUATION_ROWS, _arrange, runs_on_tensorflow(), shard=shard, last_batch="pad"
+        )
 
     def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]:
         return {"correct": (predictions.argmax(axis=1) == labels).sum(), "rows": len(labels)}

@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Iterator
 from itertools import islice, zip_longest
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -13,13 +12,12 @@ from PIL import ImageDraw, ImageFont
 
 from tfpipe.east.draw import GREEN, GREY, RED, draw_quads
 from tfpipe.east.types import Image
-from tfpipe.errors import InputError
-from tfpipe.files import PathLike, atomic_path
+from tfpipe.files import PathLike
 from tfpipe.sources.audit.findings import Audit, Entry, measures
 from tfpipe.sources.counts import BoxKind, box_kinds
 from tfpipe.sources.images import read_image
+from tfpipe.sources.pictures import check_picture_name, refuse_to_overwrite, write_image
 from tfpipe.sources.problems import place, printable
-from tfpipe.sources.sample import refuse_to_overwrite
 
 _COLUMNS = 4
 _TILE_WIDTH, _TILE_HEIGHT, _CAPTION_HEIGHT, _GAP = 384, 256, 40, 8
@@ -42,11 +40,6 @@ class _Case(NamedTuple):
     place: str
 
 
-def check_picture_name(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise InputError(f"{path}: a picture's name must end in .png or .jpg.")
-
-
 def save_worst_cases(audit: Audit, path: PathLike) -> None:
     """The box in question is red, other usable boxes are green, and ignored ones grey."""
     check_picture_name(path)
@@ -59,8 +52,7 @@ def save_worst_cases(audit: Audit, path: PathLike) -> None:
         left, top = position % _COLUMNS * step_x + _GAP, position // _COLUMNS * step_y + _GAP
         sheet.paste(PIL.Image.fromarray(_tile(case)), (left, top))
         pen.text((left, top + _TILE_HEIGHT + 3), f"{case.finding}\n{printable(case.place)[-48:]}", "black", font)
-    with atomic_path(path) as staged:
-        sheet.save(staged)
+    write_image(path, np.asarray(sheet))
 
 
 def _flaws(audit: Audit) -> Iterator[_Case]:
