@@ -7,6 +7,7 @@ import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
 from tfpipe.inference.export import int8, opencv
+from tfpipe.inference.export.formats import Source
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, read_weights
@@ -40,7 +41,10 @@ def test_old_scripts_find_their_output_names(cli, tmp_path):
 
 def test_int8_is_smaller_and_finds_the_same_words(cli, tmp_path, sign):
     PIL.Image.fromarray(sign[0]).save(tmp_path / "sign.png")
-    result = cli("export", "--format", "onnx", "--int8", tmp_path, "--out", tmp_path / "small.onnx", "--json")
+    result = cli(
+        "export", "--format", "onnx", "--int8", tmp_path, "--threshold", 0.7, "--out", tmp_path / "small.onnx", "--json"
+    )
+    assert tfpipe.Detector(tmp_path / "small.onnx").decoding.box_threshold == 0.7
     assert result.json["bytes"] < 14e6
     assert len(same_boxes(sign[1], tfpipe.Detector(tmp_path / "small.onnx")(sign[0]).quads)[0]) == 10
     assert (
@@ -56,6 +60,12 @@ def test_an_export_that_differs_is_not_kept(cli, tmp_path, monkeypatch):
     assert result.exit_code == 2
     assert "differs" in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_an_onnx_export_can_carry_another_threshold(cli, tmp_path):
+    assert cli("export", "--format", "onnx", "--threshold", 0.6, "--out", tmp_path / "a.onnx").exit_code == 0
+    assert tfpipe.Detector(tmp_path / "a.onnx").decoding.box_threshold == 0.6
+    assert "--format onnx" in cli("export", "--format", "opencv", "--threshold", 0.6, "--out", tmp_path / "b").stderr
 
 
 def test_nothing_is_overwritten(cli, tmp_path):
@@ -77,7 +87,9 @@ def test_the_model_file_holds_the_keras_network_and_gives_its_weights_back(tmp_p
 
 
 def test_the_int8_stem_is_the_same_function_but_for_the_grey_that_pads_it(tmp_path):
-    folded = int8.with_rewritten_stem(find_model(None, "float"), tmp_path / "folded.onnx")
+    folded = int8.with_rewritten_stem(
+        Source(find_model(None, "float"), ModelDescription(), {}), tmp_path / "folded.onnx"
+    )
     assert "Mul" not in [node.op_type for node in folded.graph.node[:9]]
     image = read_image(Scenes()[1].image)
     for found, expected in zip(

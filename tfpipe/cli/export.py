@@ -21,11 +21,12 @@ def command(
     legacy_names: Annotated[
         bool, typer.Option("--legacy-names", help="opencv: name the outputs as frozen_east_text_detection.pb does.")
     ] = False,
+    threshold: Annotated[float | None, typer.Option(help="onnx: store this box threshold, not the model's.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a detector for another runtime, and check it there."""
     from tfpipe.inference.export.formats import export
 
-    result = export(model, export_format, out, int8_photos=int8, legacy_names=legacy_names)
+    result = export(model, export_format, out, int8_photos=int8, legacy_names=legacy_names, box_threshold=threshold)
     text = f"{out}: {result['bytes'] / 1e6:.1f} MB; reloaded, its maps differ by {result['difference']:.4%}"
     report(result, text, as_json)

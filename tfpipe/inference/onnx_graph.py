@@ -113,8 +113,16 @@ def east_onnx(
         outputs.append(helper.make_tensor_value_info(key, onnx.TensorProto.FLOAT, shape))
     images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, ["batch", "height", "width", 3])
     graph = writer.finish([images], outputs)
-    helper.set_model_props(graph, description.as_metadata())
+    describe(graph, description)
     return graph
+
+
+def describe(graph: onnx.ModelProto, description: ModelDescription) -> None:
+    helper.set_model_props(graph, _metadata(graph) | description.as_metadata())
+
+
+def _metadata(graph: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in graph.metadata_props}
 
 
 def read_weights(path: Path) -> tuple[ModelDescription, dict[str, NDArray[np.float32]]]:
@@ -123,7 +131,7 @@ def read_weights(path: Path) -> tuple[ModelDescription, dict[str, NDArray[np.flo
         graph = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
         raise InputError(f"{path}: is not an ONNX model, or is damaged.") from None
-    description = ModelDescription.from_metadata({entry.key: entry.value for entry in graph.metadata_props}, path)
+    description = ModelDescription.from_metadata(_metadata(graph), path)
     if any(node.op_type == "QuantizeLinear" for node in graph.graph.node):
         raise InputError(f"{path}: is an INT8 model; give the float model that it was made from.")
     weights = {}

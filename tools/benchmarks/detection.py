@@ -92,10 +92,10 @@ def _numpy_and_lanms(score: np.ndarray, geometry: np.ndarray) -> np.ndarray:
 
 
 def maps_to_boxes(folder: Path, by_lanms: bool = False) -> Job:
+    """A box's mean score above 0.75 is about as strict as the paper's best cell above 0.8."""
     samples = _samples(folder)
     network, views, scale = _network_and_views(samples)
-    thresholds = vars(network.description.decoding)
-    decode = _numpy_and_lanms if by_lanms else lambda *maps: tfpipe.decode_maps(*maps, **thresholds).quads
+    decode = _numpy_and_lanms if by_lanms else lambda *maps: tfpipe.decode_maps(*maps, box_threshold=0.75).quads
     return _job(lambda maps: decode(*maps) / scale, list(map(network, views)), samples)
 
 

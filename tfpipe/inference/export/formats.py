@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,18 +46,23 @@ def export(
     *,
     int8_photos: PathLike | None = None,
     legacy_names: bool = False,
+    box_threshold: float | None = None,
 ) -> dict[str, Any]:
     """`int8_photos` (onnx) is a folder of typical images to calibrate on. `legacy_names` (opencv) names the outputs as
-    `frozen_east_text_detection.pb` does. An existing `out` is never replaced."""
+    `frozen_east_text_detection.pb` does. `box_threshold` (onnx) replaces the model's own. An existing `out` is never
+    replaced."""
     format, out = format.lower(), Path(out)
     if format not in FORMATS:
         raise InputError(f"there is no export format {format!r}; choose from {', '.join(FORMATS)}.")
-    if (int8_photos is not None and format != "onnx") or (legacy_names and format != "opencv"):
-        raise InputError("--int8 goes with --format onnx, and --legacy-names with --format opencv.")
+    if ((int8_photos, box_threshold) != (None, None) and format != "onnx") or (legacy_names and format != "opencv"):
+        raise InputError("--int8 and --threshold go with --format onnx, and --legacy-names with --format opencv.")
     if out.exists():
         raise InputError(f"{out}: exists already; remove it, or give another --out.")
     path = find_model(model, "float")
-    source = Source(path, *read_weights(path))
+    description, weights = read_weights(path)
+    if box_threshold is not None:
+        description = replace(description, decoding=replace(description.decoding, box_threshold=box_threshold))
+    source = Source(path, description, weights)
     form = importlib.import_module(f"tfpipe.inference.export.{'int8' if int8_photos is not None else format}")
     options: dict[str, Any] = {"legacy_names": True} if legacy_names else {}
     probes = _probes()

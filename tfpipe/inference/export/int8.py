@@ -17,6 +17,7 @@ from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export.formats import Source
 from tfpipe.inference.export.int8_stem import QUANTISATION, rewrite_stem
 from tfpipe.inference.network import Network
+from tfpipe.inference.onnx_graph import describe
 from tfpipe.sources.images import find_images, read_image
 
 _quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
@@ -41,11 +42,12 @@ def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
     return images
 
 
-def with_rewritten_stem(source: Path, target: Path) -> onnx.ModelProto:
+def with_rewritten_stem(source: Source, target: Path) -> onnx.ModelProto:
     """The float model as the quantiser takes it, saved at `target`."""
-    _quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
+    _quantization.quant_pre_process(source.path, target, skip_symbolic_shape=True)
     model = onnx.load(target)
     rewrite_stem(model)
+    describe(model, source.description)
     onnx.save(model, target)
     return model
 
@@ -54,7 +56,7 @@ def write(source: Source, path: Path, images: Sequence[Image]) -> None:
     batches = ({"images": image[None]} for image in images)
     with tempfile.TemporaryDirectory() as folder:
         folded = Path(folder) / "folded.onnx"
-        model = with_rewritten_stem(source.path, folded)
+        model = with_rewritten_stem(source, folded)
         _quantization.quantize_static(
             folded,
             path,
