@@ -56,7 +56,7 @@ def in_opencv(folder: Path, model_file: Path, is_trained: bool) -> Job:
     from tfpipe.inference.export.opencv import MEAN
 
     model = cv2.dnn.TextDetectionModel_EAST(str(model_file))
-    model.setConfidenceThreshold(0.9 if is_trained else 1.1).setNMSThreshold(0.2)
+    model.setConfidenceThreshold(0.95 if is_trained else 1.1).setNMSThreshold(0.2)
     model.setInputParams(1.0, (1280, 736), MEAN, True)
     return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, is_trained)
 

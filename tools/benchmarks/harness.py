@@ -83,7 +83,7 @@ class Table(NamedTuple):
 def print_table(table: Table, workspace: Workspace) -> None:
     is_compared = any(row.peer or row.floor for row in table.rows)
     columns = [table.title, f"{table.unit} a second" if table.unit else "Time", "Peak MiB"]
-    print(_line([*columns, *["First row is"] * is_compared]) + "\n|---|--:|--:|" + "---|" * is_compared)
+    print(_line([*columns, *["Time against the first row"] * is_compared]) + "\n|---|--:|--:|" + "--:|" * is_compared)
     first = None
     for row in table.rows:
         if row.peer and not importlib.util.find_spec(row.peer):
@@ -92,7 +92,7 @@ def print_table(table: Table, workspace: Workspace) -> None:
         figure = row.measure(workspace)
         first = first or figure
         ratio = figure.seconds / first.seconds
-        comparison = f"{ratio:.3g}x as fast" if row.peer else f"{ratio:.0%} this" if row.floor else ""
+        comparison = f"{_rounded(ratio)}x" if row.peer else f"{ratio:.0%}" if row.floor else ""
         speed = _rounded(1 / figure.seconds) if table.unit else _duration(figure.seconds)
         name = f"{row.name} ({figure.note})" if figure.note else row.name
         print(_line([name, speed, f"{figure.peak_mib:,.0f}", *[comparison] * is_compared]), flush=True)
