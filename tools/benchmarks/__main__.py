@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import sys
 from pathlib import Path
 
 from tools.benchmarks.harness import Table, print_table
@@ -30,8 +31,14 @@ def main() -> None:
     if not chosen:
         parser.error("no benchmark has such a suite, title or row")
     workspace = Workspace(arguments.work, arguments.photos)
+    failures = []
     for table in chosen:
-        print_table(table, workspace)
+        try:
+            print_table(table, workspace)
+        except RuntimeError as error:  # The other tables are still worth their minutes.
+            failures.append(f"{table.title}: {error}")
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

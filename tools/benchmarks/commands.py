@@ -68,7 +68,7 @@ TABLES = [
         [
             Command("`train`, 40,000 rows", "train", records.numpy_task, "--model-dir", "out"),
             Command(
-                "`train`, one step on one photo", "train", images.one_photo, "--model-dir", "out", "--max-steps", 1
+                "`train`, one step on 40 photos", "train", images.few_photos, "--model-dir", "out", "--max-steps", 1
             ),
             Command("`run --dataset numpy`", "run", "--dataset", "numpy"),
             Command("`run --mode test_iterator`", "run", "--mode", "test_iterator"),

@@ -1,21 +1,24 @@
 """How long the memory tools take to a verdict, and what watching costs a training loop beside Memray and objgraph."""
 
+import contextlib
+import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import objgraph
 
 import tfpipe
-from tools.benchmarks.harness import Call, Command, Table
+from tools.benchmarks.harness import Call, Command, Job, Table
 from tools.benchmarks.workspace import Workspace, made_once
 
 _ZOO = Path(__file__).parents[1] / "leak_zoo"
-_OBJGRAPH_EVERY_SECONDS = 2
+_TURNS, _TURN_SECONDS = 5, 1
 
 
-def watched_steps(tool: str) -> Callable[[], float]:
+def watching(tool: str) -> Job:
+    """Its note compares turns with and without the tool in one process, since two processes differ by more."""
     from tfpipe.frameworks import keras
 
     layers, shape = keras.layers, (8, 256, 256, 3)
@@ -23,41 +26,33 @@ def watched_steps(tool: str) -> Callable[[], float]:
     model = keras.Sequential([keras.Input(shape[1:]), *convolutions, layers.GlobalAveragePooling2D(), layers.Dense(1)])
     model.compile("adamw", "mse")
     batch = np.random.default_rng(0).random(shape, np.float32), np.zeros(shape[0], np.float32)
-    for _ in range(10):
-        model.train_on_batch(*batch)
-    after_step = _start(tool)
+    watcher = tfpipe.memory.Watcher(Path("recording")) if tool == "tfpipe" else None
 
-    def work() -> int:
-        deadline, steps = time.perf_counter() + 2 * _OBJGRAPH_EVERY_SECONDS, 0
-        while time.perf_counter() < deadline:
-            model.train_on_batch(*batch)
-            after_step()
-            steps += 1
+    def turn(is_watched: bool = True) -> int:
+        with _memray() if is_watched and tool == "memray" else contextlib.nullcontext():
+            deadline, steps = time.perf_counter() + _TURN_SECONDS, 0
+            while time.perf_counter() < deadline:
+                model.train_on_batch(*batch)
+                if is_watched and watcher:
+                    watcher.step()
+                steps += 1
+        if is_watched and tool == "objgraph":
+            objgraph.growth()
         return steps
 
-    return work
+    def seconds_a_step(is_watched: bool) -> float:
+        started, steps = time.perf_counter(), turn(is_watched)
+        return (time.perf_counter() - started) / steps
+
+    turn()
+    overheads = [seconds_a_step(True) / seconds_a_step(False) - 1 for _ in range(_TURNS)]
+    return Job(turn, f"{statistics.median(overheads):+.0%}, from {min(overheads):+.0%} to {max(overheads):+.0%}")
 
 
-def _start(tool: str) -> Callable[[], object]:
-    """Returns what to call after each step."""
-    import objgraph
+def _memray() -> contextlib.AbstractContextManager:
+    import memray
 
-    due = time.monotonic()
-
-    def count_objects() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            objgraph.growth()
-            due += _OBJGRAPH_EVERY_SECONDS
-
-    if tool == "memray":
-        import memray
-
-        tracker = memray.Tracker("capture", trace_python_allocators=True).__enter__()
-        return lambda: tracker
-    if tool == "tfpipe":
-        return tfpipe.memory.Watcher(Path("recording")).step
-    return count_objects if tool == "objgraph" else lambda: None
+    return memray.Tracker(destination=memray.FileDestination("capture", overwrite=True), trace_python_allocators=True)
 
 
 @made_once
@@ -90,10 +85,9 @@ TABLES = [
     Table(
         "A training step while it is watched",
         [
-            Call("`Watcher`", watched_steps, "tfpipe"),
-            Call("Memray, with Python's allocators", watched_steps, "memray", peer="memray"),
-            Call("objgraph, every 2 s", watched_steps, "objgraph", peer="objgraph"),
-            Call("the step alone", watched_steps, "none", floor=True),
+            Call("`Watcher`", watching, "tfpipe"),
+            Call("Memray, with Python's allocators", watching, "memray", peer="memray"),
+            Call("objgraph, once a second", watching, "objgraph", peer="objgraph"),
         ],
     ),
 ]
