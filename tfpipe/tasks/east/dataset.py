@@ -41,7 +41,6 @@ def east_dataset(
     sources = {open_east(source): weight for source, weight in weights.items()}
     data = sources if isinstance(path, Mapping) else next(iter(sources))
     geometry = geometry or next(iter(sources)).metadata["geometry"]
-    arrange = images_and_maps
     if tensorflow:
         from tfpipe.tasks.east import tf_decoding
 
@@ -51,18 +50,18 @@ def east_dataset(
         decode_region = tf_decoding.decode_region if tensorflow else decode_whole
         transform = FreshCrops(_augmentation(augment, size), geometry, sizings, images, decode_region)
         read_options |= {"only": BOX_FEATURES, "transform": transform, "cache": None if cache == "memory" else cache}
-    elif others := {source.metadata["geometry"] for source in sources} - {geometry}:
+        return batches(data, batch_size, images_and_maps, tensorflow, **read_options)
+
+    if others := {source.metadata["geometry"] for source in sources} - {geometry}:
         raise InputError(
             f"the stored maps are {others.pop()}, not {geometry}; make fresh crops, or generate them anew."
         )
-    elif tensorflow:
-        read_options |= {"only": MAP_FEATURES, "cache": cache}
 
-        def arrange(batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-            return images_and_maps(tf_decoding.stored_batch(batch, geometry))
-    else:
-        read_options |= {"only": MAP_FEATURES, "cache": cache, "transform": StoredMaps(geometry)}
-    return batches(data, batch_size, arrange, tensorflow, **read_options)
+    def decoded(batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return images_and_maps(tf_decoding.stored_batch(batch, geometry) if tensorflow else batch)
+
+    read_options |= {"only": MAP_FEATURES, "cache": cache, "transform": None if tensorflow else StoredMaps(geometry)}
+    return batches(data, batch_size, decoded, tensorflow, **read_options)
 
 
 def _augmentation(augment: bool | Augmentation | None, size: int | Sequence[int] | None) -> Augmentation:
