@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from typing import Any, get_args
 
 from tfpipe.errors import InputError
@@ -12,8 +13,12 @@ def require(name: str, value: object, holds: bool, expected: str) -> None:
         raise InputError(f"{name} is {value!r}; it must be {expected}.")
 
 
-def is_whole(value: object) -> bool:
-    return hasattr(value, "__index__") and not isinstance(value, bool)
+def is_whole(value: Any) -> bool:
+    try:
+        operator.index(value)  # Every array has `__index__`, but only a single integer's works.
+    except TypeError:
+        return False
+    return not isinstance(value, bool)
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
