@@ -5,10 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import (
-    FormatOption,
-    ImagesOption,
-)
+from tfpipe.cli.options import FormatOption, ImagesOption
 from tfpipe.cli.output import JsonFlag, report
 
 

@@ -6,13 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfpipe.cli.options import (
-    FlipFlag,
-    ModelOption,
-    PrecisionOption,
-    ScalesOption,
-    ThresholdOption,
-)
+from tfpipe.cli.options import FlipFlag, ModelOption, PrecisionOption, ScalesOption, ThresholdOption
 from tfpipe.cli.output import JsonFlag, given, report
 
 

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import (
-    MODEL_HELP,
-)
+from tfpipe.cli.options import MODEL_HELP
 from tfpipe.cli.output import JsonFlag, report
 
 

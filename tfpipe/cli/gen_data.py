@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tfpipe.cli.options import (
-    FormatOption,
-    GeometryOption,
-    ImagesOption,
-    SkipBadFlag,
-)
+from tfpipe.cli.options import FormatOption, GeometryOption, ImagesOption, SkipBadFlag
 from tfpipe.cli.output import JsonFlag, given, report
 from tfpipe.errors import InputError
 from tfpipe.sources.problems import counted

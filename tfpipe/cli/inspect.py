@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tfpipe.cli.options import (
-    Shards,
-)
+from tfpipe.cli.options import Shards
 from tfpipe.cli.output import JsonFlag, report
 
 if TYPE_CHECKING:

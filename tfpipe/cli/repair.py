@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import (
-    Shards,
-)
+from tfpipe.cli.options import Shards
 from tfpipe.cli.output import JsonFlag
 from tfpipe.cli.verify import report_faults
 

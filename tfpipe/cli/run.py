@@ -5,10 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tfpipe.cli.options import (
-    MaxStepsOption,
-    MinutesOption,
-)
+from tfpipe.cli.options import MaxStepsOption, MinutesOption
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 
 

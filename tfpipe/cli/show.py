@@ -5,11 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import (
-    FormatOption,
-    GeometryOption,
-    ImagesOption,
-)
+from tfpipe.cli.options import FormatOption, GeometryOption, ImagesOption
 from tfpipe.cli.output import JsonFlag, given, report
 
 

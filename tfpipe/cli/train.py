@@ -7,13 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import (
-    FormatOption,
-    ImagesOption,
-    MaxStepsOption,
-    MinutesOption,
-    SkipBadFlag,
-)
+from tfpipe.cli.options import FormatOption, ImagesOption, MaxStepsOption, MinutesOption, SkipBadFlag
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 from tfpipe.errors import InputError
 

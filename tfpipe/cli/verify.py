@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tfpipe.cli.options import (
-    Shards,
-)
+from tfpipe.cli.options import Shards
 from tfpipe.cli.output import JsonFlag, report
 
 if TYPE_CHECKING:

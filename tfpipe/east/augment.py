@@ -15,9 +15,7 @@ from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import SIZE_MULTIPLE, Flags, Image, Quads
 from tfpipe.east.warping import warp
 from tfpipe.errors import InputError
-from tfpipe.requirements import (
-    require_between,
-)
+from tfpipe.requirements import require_between
 
 Region = tuple[slice, slice]
 """Rows and columns of a photo."""

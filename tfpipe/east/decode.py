@@ -17,9 +17,7 @@ from tfpipe.east.overlap import suppress
 from tfpipe.east.quads import direction, first_corner
 from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
 from tfpipe.errors import InputError
-from tfpipe.requirements import (
-    require_between,
-)
+from tfpipe.requirements import require_between
 
 _MAX_IOU = 0.3
 _MAX_COVERED = 0.7

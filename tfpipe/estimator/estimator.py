@@ -25,9 +25,7 @@ from tfpipe.estimator.model_pair import ModelPair
 from tfpipe.estimator.specs import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
 from tfpipe.files import PathLike
 from tfpipe.frameworks import keras
-from tfpipe.requirements import (
-    require_count,
-)
+from tfpipe.requirements import require_count
 
 _logger = logging.getLogger(__name__)
 

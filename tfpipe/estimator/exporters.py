@@ -11,11 +11,7 @@ from typing import Any
 from tfpipe.estimator.disk import discard, durable_path
 from tfpipe.estimator.history import Metrics, Mode, score
 from tfpipe.files import PathLike, atomic_path
-from tfpipe.requirements import (
-    require,
-    require_choice,
-    require_count,
-)
+from tfpipe.requirements import require, require_choice, require_count
 
 ExportFn = Callable[[Any, Path], object]
 

@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.history import Metrics, Mode, improvements
-from tfpipe.requirements import (
-    require_count,
-)
+from tfpipe.requirements import require_count
 
 if TYPE_CHECKING:
     from tfpipe.estimator.estimator import Estimator

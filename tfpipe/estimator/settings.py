@@ -7,12 +7,7 @@ from typing import Any, Literal
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.history import Mode, improvements
-from tfpipe.requirements import (
-    require,
-    require_choice,
-    require_count,
-    require_positive,
-)
+from tfpipe.requirements import require, require_choice, require_count, require_positive
 
 Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
 ScheduleKind = Literal["cosine", "steps", "plateau", "constant"]

@@ -8,10 +8,7 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.exporters import Exporter, check_folder_name
 from tfpipe.estimator.settings import Schedule, StepSettings
 from tfpipe.files import PathLike
-from tfpipe.requirements import (
-    require,
-    require_count,
-)
+from tfpipe.requirements import require, require_count
 
 if TYPE_CHECKING:
     from tfpipe.estimator.hooks import Hook

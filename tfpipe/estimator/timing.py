@@ -11,9 +11,7 @@ from tfpipe.estimator.estimator import Estimator
 from tfpipe.estimator.groups import Group, Groups
 from tfpipe.estimator.specs import EvalSpec, InputFn
 from tfpipe.estimator.trainer import Trainer
-from tfpipe.requirements import (
-    require_positive,
-)
+from tfpipe.requirements import require_positive
 
 _logger = logging.getLogger(__name__)
 

@@ -17,6 +17,7 @@ from tfpipe.east.types import STRIDE
 from tfpipe.errors import InputError
 from tfpipe.inference.model_file import ModelDescription
 
+TO_PLANES, FROM_PLANES = [0, 3, 1, 2], [0, 2, 3, 1]
 _OPSET, _IR_VERSION = 13, 8
 _ACTIVATIONS = {"sigmoid": "Sigmoid", "exponential": "Exp", "tanh": "Tanh"}
 
@@ -105,10 +106,10 @@ def east_onnx(
 ) -> onnx.ModelProto:
     """The inputs and outputs of the Keras model. Kernels are stored as `kernel_dtype` and run as float32."""
     writer = GraphWriter(kernel_dtype)
-    planes = writer.node("Transpose", ["images"], "planes", perm=[0, 3, 1, 2])
+    planes = writer.node("Transpose", ["images"], "planes", perm=TO_PLANES)
     outputs = []
     for key, name in writer.network(model, writer.node("Cast", [planes], "pixels", to=onnx.TensorProto.FLOAT)).items():
-        writer.node("Transpose", [name], key, perm=[0, 2, 3, 1])
+        writer.node("Transpose", [name], key, perm=FROM_PLANES)
         shape = ["batch", f"height_over_{STRIDE}", f"width_over_{STRIDE}", model.output[key].shape[-1]]
         outputs.append(helper.make_tensor_value_info(key, onnx.TensorProto.FLOAT, shape))
     images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, ["batch", "height", "width", 3])

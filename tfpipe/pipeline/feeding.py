@@ -13,9 +13,7 @@ from tfpipe.pipeline.transform import Batch, Transform
 from tfpipe.plan import Order, Plan
 from tfpipe.records.padding import Batches
 from tfpipe.records.random_access import FeaturesOption
-from tfpipe.requirements import (
-    whole_number,
-)
+from tfpipe.requirements import whole_number
 
 _CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
 

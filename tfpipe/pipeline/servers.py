@@ -15,9 +15,7 @@ from typing import Any, Self
 import psutil
 
 from tfpipe.errors import InputError
-from tfpipe.requirements import (
-    whole_number,
-)
+from tfpipe.requirements import whole_number
 
 _logger = logging.getLogger(__name__)
 _LOOPBACK = "127.0.0.1"

@@ -14,9 +14,7 @@ from tfpipe.records import Records, storage
 from tfpipe.records.discovery import Paths
 from tfpipe.records.framing import Frames
 from tfpipe.records.random_access import FeaturesOption
-from tfpipe.requirements import (
-    require_positive,
-)
+from tfpipe.requirements import require_positive
 
 Data = Paths | Records | Mapping[Any, float]
 Cache = Literal["memory"] | PathLike | None

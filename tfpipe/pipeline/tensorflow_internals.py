@@ -34,13 +34,15 @@ class _Iterator(_iterators.OwnedIterator):  # type: ignore[name-defined]
     def _pack(self) -> Callable[[list[Any]], Any] | None:
         """For a plain dict or tuple of tensors. TensorFlow's general way takes longer than reading a small batch."""
         spec = self.element_spec
-        parts = spec.values() if type(spec) is dict else spec if type(spec) is tuple else [spec]
-        is_plain = all(type(part) is tf.TensorSpec and part.shape.rank is not None for part in parts)
-        if type(spec) not in (dict, tuple) or not is_plain or not tf.config.experimental.get_synchronous_execution():
+        if type(spec) not in (dict, tuple) or not tf.config.experimental.get_synchronous_execution():
+            return None
+        parts = spec.values() if type(spec) is dict else spec
+        if not all(type(part) is tf.TensorSpec and part.shape.rank is not None for part in parts):
             return None
         if type(spec) is tuple:
             return tuple
-        places = {name: sorted(spec).index(name) for name in spec}
+        ranks = {name: place for place, name in enumerate(sorted(spec))}
+        places = {name: ranks[name] for name in spec}
         return lambda tensors: {name: tensors[place] for name, place in places.items()}
 
     @functools.cached_property

@@ -57,7 +57,7 @@ def convert(name: str, feature: Feature, data: np.ndarray, kind: int, stored: np
 
 
 def cut_out(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Iterator[bytes]:
-    """Many short values are first put end to end, since reading on is four times as quick as slicing."""
+    """Many short values are first put end to end, since reading on is quicker than slicing."""
     if len(sizes) > _MANY_VALUES and sizes.mean() < _SHORT_BYTES:
         return map(io.BytesIO(_joined(data, starts, sizes).data).read, sizes.tolist())
     view = data.data

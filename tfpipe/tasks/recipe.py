@@ -11,10 +11,7 @@ import tomli_w
 from tfpipe.errors import InputError
 from tfpipe.estimator import OptimizerSettings, RunConfig, Schedule, StepSettings
 from tfpipe.files import write_whole
-from tfpipe.requirements import (
-    require_count,
-    require_positive,
-)
+from tfpipe.requirements import require_count, require_positive
 from tfpipe.settings import as_plain, updated
 
 _LENGTHS = ("max_steps", "epochs", "minutes")

@@ -24,10 +24,13 @@ _SECONDS_BETWEEN_READINGS = 0.04
 _ROOT = Path(__file__).parents[2]
 
 
+Work = Callable[[], float]
+
+
 class Job(NamedTuple):
     """`work` does one pass and returns how many units that was. `note` is what else was found, such as a score."""
 
-    work: Callable[[], float]
+    work: Work
     note: str = ""
 
 

@@ -16,6 +16,10 @@ def _save(folder: Path, name: str, image: np.ndarray, quads: np.ndarray, ignore:
     import PIL.Image
 
     PIL.Image.fromarray(image).save(folder / name, quality=92)
+    _save_labels(folder, name, quads, ignore)
+
+
+def _save_labels(folder: Path, name: str, quads: np.ndarray, ignore: Iterable[bool]) -> None:
     rows = zip(np.reshape(quads, (-1, 8)).round().astype(int).tolist(), ignore, strict=True)
     lines = [f"{','.join(map(str, corners))},{'###' if flag else 'word'}\n" for corners, flag in rows]
     (folder / f"gt_{Path(name).stem}.txt").write_text("".join(lines))
@@ -27,12 +31,6 @@ def _link(folder: Path, images: Iterable[Path]) -> None:
         (folder / f"gt_img_{number}.txt").symlink_to(image.with_name(f"gt_{image.stem}.txt"))
 
 
-def images_in(folder: Path) -> list[Path]:
-    from tfpipe.sources.images import find_images
-
-    return find_images(folder)
-
-
 @made_once
 def originals(folder: Path, workspace: Workspace) -> None:
     from tfpipe.sources.images import read_image
@@ -40,7 +38,7 @@ def originals(folder: Path, workspace: Workspace) -> None:
 
     if workspace.photos:
         for number, sample in enumerate(tfpipe.read_labels(workspace.photos)):
-            _save(folder, f"img_{number}.jpg", np.zeros((1, 1, 3), np.uint8), sample.quads, sample.ignore)
+            _save_labels(folder, f"img_{number}.jpg", sample.quads, sample.ignore)
             (folder / f"img_{number}.jpg").write_bytes(sample.image.read_bytes())
         return
     for number, sample in enumerate(map(Scenes(1280, seed=7).__getitem__, range(100))):
@@ -52,7 +50,9 @@ def _photos(count: int) -> Input:
     """The last `count`, which of ICDAR 2015 train are validation photos; over and over if there are too few."""
 
     def make(folder: Path, workspace: Workspace) -> None:
-        images = images_in(workspace.path(originals))
+        from tfpipe.sources.images import find_images
+
+        images = find_images(workspace.path(originals))
         _link(folder, (images[number % len(images)] for number in range(-count, 0)))
 
     return Input(f"photos_{count}", make)

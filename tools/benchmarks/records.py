@@ -11,10 +11,9 @@ import numpy as np
 
 import tfpipe
 from tfpipe.machine import usable_cores
-from tools.benchmarks.harness import Call, Table
+from tools.benchmarks.harness import Call, Table, Work
 from tools.benchmarks.record_inputs import KINDS, ROWS, Kind, shard_paths
 
-Work = Callable[[], float]
 _SLOW_RECORDS = 20_000  # A pass of the slow loops stops here.
 
 

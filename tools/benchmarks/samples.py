@@ -8,7 +8,6 @@ import runpy
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,8 @@ import tfpipe
 from tfpipe.machine import usable_cores
 from tfpipe.parallel import map_in_order
 from tools.benchmarks import image_inputs as images
-from tools.benchmarks.harness import Call, Table
+from tools.benchmarks.harness import Call, Table, Work
 
-Work = Callable[[], float]
 _BATCH_SIZE = 16
 _PASS_SECONDS = 0.7
 
@@ -32,13 +30,13 @@ def reading_labels(folder: Path) -> Work:
 def decoding(folder: Path, library: str, threads: int = 1) -> Work:
     import cv2
 
-    from tfpipe.sources.images import read_image
+    from tfpipe.sources.images import find_images, read_image
 
     decode = {
         "tfpipe": read_image,
         "cv2": lambda content: cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB),
     }[library]
-    contents = [path.read_bytes() for path in images.images_in(folder)[:200]]
+    contents = [path.read_bytes() for path in find_images(folder)[:200]]
     return lambda: sum(map_in_order(lambda content: decode(content) is not None, contents, threads))
 
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import tfpipe
-from tools.benchmarks.harness import Call, Table
+from tools.benchmarks.harness import Call, Table, Work
 from tools.benchmarks.image_inputs import small_crop_shards
 from tools.benchmarks.record_inputs import numpy_task
-
-Work = Callable[[], float]
 
 
 def make_task(shards: Path, batch_size: int) -> tuple[Any, Any]:

@@ -10,13 +10,11 @@ from onnx import numpy_helper
 
 from tfpipe.east.types import FloatArray
 from tfpipe.east.viewing import PADDING_LEVEL
-from tfpipe.inference.onnx_graph import GraphWriter
+from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter
 
 _LEVELS: dict[str, np.ndarray] = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
 QUANTISATION = {"pixels": [_LEVELS]}
 """For the quantiser: the stem's input is in bytes already."""
-
-_TO_PLANES, _FROM_PLANES = [0, 3, 1, 2], [0, 2, 3, 1]
 
 
 def rewrite_stem(model: onnx.ModelProto) -> None:
@@ -33,12 +31,12 @@ def rewrite_stem(model: onnx.ModelProto) -> None:
     stem = GraphWriter(np.float32)
     packed = stem.node("Reshape", ["images", stem.constant("packed_shape", [0, 0, -1, 12], np.int64)], "packed")
     levels = [stem.constant(f"level_{name}", value, value.dtype.type) for name, value in _LEVELS.items()]
-    stem.node("DequantizeLinear", [stem.node("Transpose", [packed], "planes", perm=_TO_PLANES), *levels], "pixels")
+    stem.node("DequantizeLinear", [stem.node("Transpose", [packed], "planes", perm=TO_PLANES), *levels], "pixels")
     weights = [stem.constant("pair_kernel", _for_pairs(kernel * factor)), stem.constant("pair_bias", np.tile(bias, 2))]
     pairs = stem.node("Conv", ["pixels", *weights], "pairs", kernel_shape=[7, 3], strides=[2, 1], pads=[3, 1, 3, 1])
-    pairs = stem.node("Transpose", [stem.node("Relu", [pairs], "pairs_relu")], "pairs_last", perm=_FROM_PLANES)
+    pairs = stem.node("Transpose", [stem.node("Relu", [pairs], "pairs_relu")], "pairs_last", perm=FROM_PLANES)
     cells = stem.node("Reshape", [pairs, stem.constant("cells_shape", [0, 0, -1, len(bias)], np.int64)], "cells")
-    stem.node("Transpose", [cells], activation.output[0], perm=_TO_PLANES)
+    stem.node("Transpose", [cells], activation.output[0], perm=TO_PLANES)
 
     kept = [tensor for tensor in graph.initializer if tensor.name not in names]
     graph.CopyFrom(

@@ -13,9 +13,7 @@ from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records.writing import MAX_SHARDS
-from tfpipe.requirements import (
-    require_between,
-)
+from tfpipe.requirements import require_between
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.labelling import Level
 
