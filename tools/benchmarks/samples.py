@@ -52,7 +52,7 @@ def making_maps(folder: Path, by_paddle: bool = False) -> Work:
     boxes = [(sample.quads, sample.ignore, image_size(sample.image)) for sample in tfpipe.read_labels(folder)[:10]]
     if by_paddle:
         make = _paddle_loader().generate_quad
-        return lambda: len([make(size, quads, ignore) is None for quads, ignore, size in boxes[:3]])
+        return lambda: len([make(size, quads, ignore) is None for quads, ignore, size in boxes])
     return lambda: len([tfpipe.make_maps(*each, "QUAD") is None for each in boxes])
 
 
