@@ -12,7 +12,7 @@ from tfpipe.east.draw import draw_quads
 from tfpipe.east.types import Detections, FloatArray, Image
 from tfpipe.files import write_whole
 from tfpipe.sources.images import CROPS_SUFFIX, PICTURE_SUFFIX
-from tfpipe.sources.pictures import write_image
+from tfpipe.sources.pictures import encode_image
 
 _logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def write_labelme(folder: Path, source: Path, image: Image, detections: Detectio
 
 
 def write_picture(folder: Path, source: Path, image: Image, detections: Detections) -> None:
-    write_image(folder / f"{source.stem}{PICTURE_SUFFIX}", draw_quads(image, detections.quads))
+    write_whole(folder / f"{source.stem}{PICTURE_SUFFIX}", encode_image(draw_quads(image, detections.quads), ".jpg"))
 
 
 def write_crops(folder: Path, source: Path, image: Image, detections: Detections) -> None:
@@ -62,7 +62,7 @@ def write_crops(folder: Path, source: Path, image: Image, detections: Detections
     for stale in crops.glob("[0-9][0-9][0-9][0-9].png"):
         stale.unlink()
     for number, quad in enumerate(detections.quads, 1):
-        write_image(crops / f"{number:04}.png", upright_crop(image, quad))
+        write_whole(crops / f"{number:04}.png", encode_image(upright_crop(image, quad), ".png"))
 
 
 FORMATS = {"icdar": write_icdar, "json": write_json, "labelme": write_labelme}

@@ -1,4 +1,4 @@
-"""Images that tfpipe makes: as bytes, and as files that never replace a labelled image."""
+"""Images that tfpipe makes: as bytes, and as files that replace only its own."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,7 +7,8 @@ import cv2
 
 from tfpipe.east.types import Image
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, write_whole
+from tfpipe.files import PathLike
+from tfpipe.output_folder import check_output, write_output
 from tfpipe.sources.sample import Sample
 
 
@@ -18,12 +19,14 @@ def encode_image(image: Image, suffix: str, jpeg_quality: int = 95, *more_settin
 
 
 def write_image(target: PathLike, image: Image) -> None:
-    write_whole(target, encode_image(image, Path(target).suffix))
+    write_output(target, encode_image(image, Path(target).suffix))
 
 
 def check_picture_name(picture: PathLike, suffixes: Sequence[str] = (".png", ".jpg", ".jpeg")) -> None:
+    """Says before the work is done whether the picture can be written."""
     if Path(picture).suffix.lower() not in suffixes:
         raise InputError(f"{picture}: a picture's name must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
+    check_output(picture)
 
 
 def refuse_to_overwrite(picture: PathLike, samples: Iterable[Sample]) -> None:
