@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.sources.folders import list_files
-from tfpipe.sources.formats.table import LABEL_SUFFIXES
+from tfpipe.sources.formats.table import LABEL_SUFFIXES, WITH_IMAGES
 from tfpipe.sources.images import find_images, is_image
 
 _logger = logging.getLogger(__name__)
@@ -48,9 +48,9 @@ def find_layout(source: PathLike, images: PathLike | None) -> Layout:
     if images is not None:
         return Layout(folder, labels, Path(images), find_images(images))
     layout = Layout(folder, labels, folder, [file for file in files if is_image(file)])
-    if labels and not layout.images:
+    if _need_images(labels) and not layout.images:
         return _with_images_beside(layout)
-    return _with_labels_beside(layout) if layout.images and not labels else layout
+    return _with_labels_beside(layout) if source.is_dir() and layout.images and not _need_images(labels) else layout
 
 
 def is_generic(folder_name: str) -> bool:
@@ -122,7 +122,7 @@ def _siblings(folder: Path) -> list[Path]:
 
 def _holds_only_images(folder: Path) -> bool:
     files = list(folder.iterdir())
-    return any(map(is_image, files)) and not _label_files(files)
+    return any(map(is_image, files)) and not _need_images(_label_files(files))
 
 
 def _with_name(folder: Path) -> Path:
@@ -139,3 +139,7 @@ def _words(name: str) -> list[str]:
 
 def _label_files(files: list[Path]) -> list[Path]:
     return [file for file in files if file.suffix.lower() in LABEL_SUFFIXES]
+
+
+def _need_images(labels: list[Path]) -> bool:
+    return any(file.suffix.lower() not in WITH_IMAGES for file in labels)

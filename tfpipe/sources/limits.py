@@ -14,3 +14,13 @@ MAX_IMAGE_LABEL_BYTES = 32 * 2**20
 
 MAX_LABEL_BYTES = 512 * 2**20
 """A file that labels a whole data set, or that embeds its image."""
+
+MAX_PDF_PAGES = 2_000
+MAX_PDF_CHARACTERS = 250_000
+"""On one page."""
+
+MAX_PDF_PAGE_PIXELS = 16_000_000
+"""A larger page, from A1 on, is drawn at a lower resolution."""
+
+MAX_EMBEDDED_BYTES = 2 * 2**30
+"""All the images of a source that have no file of their own, and so are held in memory."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfpipe.errors import InputError
-from tfpipe.sources.formats.table import FORMATS, LABEL_SUFFIXES, TEXT_SUFFIXES, Format, format_named
+from tfpipe.sources.formats.table import FORMATS, LABEL_SUFFIXES, TEXT_SUFFIXES, WITH_IMAGES, Format, format_named
 from tfpipe.sources.label_file import with_plain_line_ends
 from tfpipe.sources.problems import printable
 from tfpipe.sources.rows import filled_lines, parse_row
@@ -38,7 +38,7 @@ def recognise(files: list[Path], name: str | None, source: Path) -> Recognised:
     fitting = [file for file in files if file.suffix.lower() in format.suffixes or file == source]
     if own := families.get(_family(format.name)):
         return Recognised(format, own, [file for file in fitting if not votes[file]])
-    if name and (source.is_file() or not format.one_file_an_image):
+    if format.holds_images or (name and (source.is_file() or not format.one_file_an_image)):
         return Recognised(format, fitting, [])
     return Recognised(format, [], fitting)
 
@@ -46,6 +46,8 @@ def recognise(files: list[Path], name: str | None, source: Path) -> Recognised:
 def _votes(file: Path, most_lines: int) -> Counter[str]:
     """For each format, how much of the file's start looks like it."""
     suffix = file.suffix.lower()
+    if suffix in WITH_IMAGES:
+        return Counter()
     formats = [format for format in FORMATS if suffix in format.suffixes or suffix not in LABEL_SUFFIXES]
     try:
         with file.open("rb") as opened:
@@ -77,6 +79,10 @@ def _choose(families: dict[str, list[Path]], votes: dict[Path, Counter[str]], so
             total.update(votes[file])
         for name in _possible_names(total):
             candidates[name] = next((file for file in files if votes[file][name]), files[0])
+    # A PDF among other labels is a paper or a licence, so it counts only where there are none.
+    candidates = candidates or {
+        WITH_IMAGES[suffix].name: file for file in votes if (suffix := file.suffix.lower()) in WITH_IMAGES
+    }
     if len(candidates) > 1:
         named = " or ".join(f"{name} (as {file} is)" for name, file in candidates.items())
         raise InputError(printable(f"{source}: the labels could be {named}; choose with --format."))

@@ -1,7 +1,7 @@
 """One pass over a source that gives its sound samples and all its problems."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from tfpipe.progress import progress
 from tfpipe.sources.checks import check_page
 from tfpipe.sources.formats.table import Format, format_names
 from tfpipe.sources.layout import Layout, find_layout
+from tfpipe.sources.limits import MAX_EMBEDDED_BYTES
 from tfpipe.sources.page import MALFORMED, Page, problem_from
 from tfpipe.sources.pairing import ImageIndex, Match
-from tfpipe.sources.problems import Problem, counted, error, place, printable, quoted, warning
+from tfpipe.sources.problems import Problem, counted, error, listing, place, printable, quoted, warning
 from tfpipe.sources.recognise import recognise
 from tfpipe.sources.sample import Sample
 
@@ -42,6 +43,8 @@ def survey(source: PathLike, images: PathLike | None = None, format: str | None 
         if tally.would_label_a_new_image(file):
             tally.read(file)
     if not tally.claims and not tally.unpaired:
+        if tally.problems:
+            raise InputError(f"{source}: found no labelled images:\n{listing(tally.problems, _EXAMPLES)}")
         raise _nothing_found(source, layout, format)
     unlabelled = _unlabelled(tally.claims.keys(), layout, recognised.format, Path(source))
     samples = sorted(tally.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
@@ -66,7 +69,7 @@ class _Tally:
         self.samples: dict[Path, Sample] = {}
         self.problems: list[Problem] = []
         self.classes: Counter[str] = Counter()
-        self.unpaired = 0
+        self.unpaired = self._embedded_bytes = 0
 
     def would_label_a_new_image(self, file: Path) -> bool:
         """A transcript or a receipt's fields often lie beside the labels, under the same name."""
@@ -74,11 +77,10 @@ class _Tally:
         return any(image not in self.claims for image in images)
 
     def read(self, file: Path) -> None:
-        try:
-            pages = self._format.read(file)
-        except MALFORMED as malformed:
-            pages = [Page(file, problems=[problem_from(malformed, file, None)])]
-        for page in pages:
+        for page in _pages(self._format, file):
+            if self._format.holds_images:
+                self._add_embedded(page)
+                continue
             match = self._index.match(page, by_file_name=self._format.one_file_an_image)
             if len(match.images) == 1:
                 (image,) = match.images
@@ -92,7 +94,19 @@ class _Tally:
                 if self._format.one_file_an_image or page.image or not page.problems:
                     self.problems.append(_pairing_error(page, match, self._layout))
 
+    def _add_embedded(self, page: Page) -> None:
+        if page.embedded_image:
+            key = page.file.with_name(page.image)
+            self._add(page, key, key.relative_to(self._layout.label_root).as_posix(), page.embedded_image)
+        else:
+            self.unpaired += any(problem.severity == "error" for problem in page.problems)
+            self.problems += page.problems
+
     def _add(self, page: Page, key: Path, name: str, image: Path | bytes) -> None:
+        self._embedded_bytes += len(image) if isinstance(image, bytes) else 0
+        if self._embedded_bytes > MAX_EMBEDDED_BYTES:
+            finding = f"the images inside this and the earlier files take over {MAX_EMBEDDED_BYTES >> 30} GiB"
+            raise InputError(f"{page.file}: {finding}, the limit for one source; use fewer files at a time.")
         boxes = tuple((tuple(shape.points), shape.text, shape.ignore) for shape in page.shapes)
         claim = _Claim(place(page.file, page.where), hash(boxes))
         first = self.claims.setdefault(key, claim)
@@ -109,6 +123,13 @@ class _Tally:
         else:
             self.problems.append(error("labelled-twice", page.file, page.where, f"{finding}; keep or give only one."))
             self.samples.pop(key, None)
+
+
+def _pages(format: Format, file: Path) -> Iterator[Page]:
+    try:
+        yield from format.read(file)
+    except MALFORMED as malformed:
+        yield Page(file, problems=[problem_from(malformed, file, None)])
 
 
 def _pairing_error(page: Page, match: Match, layout: Layout) -> Problem:
@@ -128,7 +149,7 @@ def _unlabelled(labelled: Collection[Path], layout: Layout, format: Format, sour
     if images and layout.images_are_beside:
         folders = {image.parent for image in labelled}
         images = [image for image in images if image.parent in folders]
-    if not images or (format.one_file_an_image and source.is_file()):
+    if not images or ((format.one_file_an_image or format.holds_images) and source.is_file()):
         return []
     if format.one_file_an_image:
         message = (

@@ -1,7 +1,7 @@
 """Every label format: its name, its files, how it is recognised and who reads it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tfpipe.sources.formats import (
     mlt,
     mmocr,
     paddleocr,
+    pdf,
     polygons,
     td500,
     voc,
@@ -32,13 +33,15 @@ TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".gt")
 @dataclass(frozen=True)
 class Format:
     name: str
-    read: Callable[[Path], list[Page]]
+    read: Callable[[Path], Iterable[Page]]
     suffixes: tuple[str, ...] = TEXT_SUFFIXES
     one_file_an_image: bool = False
     mark: str = ""
     """A pattern that the start of such a file holds."""
     claims: Callable[[Row], bool] | None = None
     """Or whether a line looks like one of its boxes."""
+    holds_images: bool = False
+    """Its files need no images beside them."""
 
 
 def _key(*names: str) -> str:
@@ -62,8 +65,10 @@ FORMATS = (
     Format("doctr", doctr.read, (".json",), mark=_key("polygons")),
     Format("cvat", cvat.read, (".xml",), mark=r"<annotations[\s>]"),
     Format("voc", voc.read, (".xml",), one_file_an_image=True, mark=r"<annotation[\s>]"),
+    Format("pdf", pdf.read, (".pdf",), holds_images=True),
 )
 LABEL_SUFFIXES = frozenset(suffix for format in FORMATS for suffix in format.suffixes)
+WITH_IMAGES = {suffix: format for format in FORMATS if format.holds_images for suffix in format.suffixes}
 
 _OTHER_NAMES = {
     "icdar": "icdar2015",
