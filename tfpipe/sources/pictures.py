@@ -23,13 +23,13 @@ def write_image(target: PathLike, image: Image) -> None:
 
 
 def check_picture_name(picture: PathLike, suffixes: Sequence[str] = (".png", ".jpg", ".jpeg")) -> None:
-    """Says before the work is done whether the picture can be written."""
     if Path(picture).suffix.lower() not in suffixes:
         raise InputError(f"{picture}: a picture's name must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
-    check_output(picture)
 
 
 def refuse_to_overwrite(picture: PathLike, samples: Iterable[Sample]) -> None:
+    """Says before the work is done that the picture cannot be written."""
     images = (sample.image for sample in samples)
     if Path(picture).exists() and any(isinstance(image, Path) and image.samefile(picture) for image in images):
         raise InputError(f"{picture}: is one of the labelled images; choose another name for the picture.")
+    check_output(picture)
