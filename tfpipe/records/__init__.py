@@ -1,9 +1,10 @@
 """TFRecord files without TensorFlow: writing, random access, checking and repair."""
 
+from tfpipe.records.discovery import find_splits
 from tfpipe.records.features import Feature
 from tfpipe.records.framing import DamageError
 from tfpipe.records.inspection import write_dali_index
-from tfpipe.records.manifest import Manifest, Shard, find_splits, is_data_set
+from tfpipe.records.manifest import Manifest, Shard, is_data_set
 from tfpipe.records.random_access import Records
 from tfpipe.records.repairing import repair
 from tfpipe.records.staging import Staging

@@ -12,7 +12,16 @@ from tfpipe.errors import InputError
 from tfpipe.files import PathLike, natural_key
 from tfpipe.records import storage
 from tfpipe.records.compression import sniff
-from tfpipe.records.manifest import INCOMPLETE, MANIFEST, Manifest, Shard, find_manifest
+from tfpipe.records.manifest import (
+    INCOMPLETE,
+    MANIFEST,
+    DamagedManifestError,
+    Manifest,
+    Shard,
+    find_manifest,
+    has_our_indexes,
+    is_data_set,
+)
 from tfpipe.records.staging import interrupted_files
 
 Paths = PathLike | Sequence[PathLike]
@@ -53,12 +62,20 @@ def find_shards(paths: Paths, use_manifests: bool = True) -> list[Found]:
 def by_split(paths: Paths) -> dict[str, Paths]:
     """Each split of a folder of splits by name. Anything else is one part, named ""."""
     folder, *others = map(_absolute, _listed(paths))
-    splits: dict[str, Paths] = {}
-    if not others and storage.is_folder(folder) and not storage.exists(storage.join(folder, MANIFEST)):
-        children = {name: storage.join(folder, name) for name in _visible_names(folder)}
-        if not any(_SHARD_LIKE.fullmatch(path) and not storage.is_folder(path) for path in children.values()):
-            splits = {name: path for name, path in children.items() if storage.exists(storage.join(path, MANIFEST))}
-    return splits or {"": paths}
+    if others or not storage.is_folder(folder) or _holds_a_data_set(folder):
+        return {"": paths}
+    children = {name: storage.join(folder, name) for name in _visible_names(folder)}
+    if any(_SHARD_LIKE.fullmatch(path) and not storage.is_folder(path) for path in children.values()):
+        return {"": paths}
+    return {name: path for name, path in children.items() if _holds_a_data_set(path)} or {"": paths}
+
+
+def find_splits(folder: PathLike) -> dict[str, Path]:
+    """A local folder's data sets by split, "" naming one without splits. Empty for anything else."""
+    if not Path(folder).is_dir():
+        return {}
+    splits = by_split(folder)
+    return {name: Path(folder, name) for name in splits if name or is_data_set(folder)}
 
 
 class _Finder:
@@ -126,6 +143,16 @@ def _listed(paths: Paths) -> list[str]:
 
 def _absolute(path: str) -> str:
     return path if storage.is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100
+
+
+def _holds_a_data_set(folder: str) -> bool:
+    """A damaged one too."""
+    try:
+        return storage.is_folder(folder) and (is_data_set(folder) or has_our_indexes(folder))
+    except DamagedManifestError:
+        return True
+    except PermissionError:  # Such as `lost+found`.
+        return False
 
 
 def _visible_names(folder: str) -> list[str]:

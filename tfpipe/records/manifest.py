@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, natural_key
+from tfpipe.files import PathLike
 from tfpipe.records import storage
 from tfpipe.records.features import Feature, Layout
 from tfpipe.records.framing import FRAME_BYTES, DamageError, Fault
@@ -97,7 +97,7 @@ def find_manifest(folder: str) -> Manifest | None:
         if document["format"] != _FORMAT:
             raise ValueError(f"the format is {document['format']!r:.40}")
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        if any(map(_INDEX_NAME.fullmatch, storage.names_in(folder or "."))):
+        if has_our_indexes(folder):
             raise _damaged(path, error) from None
         return None
     version = document.get("version")
@@ -113,10 +113,9 @@ def is_data_set(folder: PathLike) -> bool:
     return find_manifest(str(folder)) is not None
 
 
-def find_splits(folder: PathLike) -> dict[str, Path]:
-    """The data sets directly inside a local folder, by name."""
-    children = sorted(Path(folder).iterdir(), key=natural_key) if Path(folder).is_dir() else []
-    return {child.name: child for child in children if not child.name.startswith(".") and is_data_set(child)}
+def has_our_indexes(folder: str) -> bool:
+    """Only tfpipe writes these, so they show a data set whose manifest is lost or damaged."""
+    return any(map(_INDEX_NAME.fullmatch, storage.names_in(folder or ".")))
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What the user names as data, opened as training and validation records."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +9,9 @@ import filelock
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import list_checkpoints
 from tfpipe.files import PathLike
-from tfpipe.records import Records
+from tfpipe.records import Records, find_splits
+from tfpipe.splits import FOR_TRAINING, FOR_VALIDATION, choose_split, find_split, hold_out
 from tfpipe.tasks.generate import DataRequest, generate, is_current
-from tfpipe.tasks.stored_splits import find_split, pick_split, stored_splits
-
-_logger = logging.getLogger(__name__)
-_LEAST_TO_HOLD_OUT = 5
 
 
 class TrainingData(NamedTuple):
@@ -32,7 +28,10 @@ class TrainingData(NamedTuple):
 def task_of(paths: Sequence[PathLike]) -> str:
     """What the data is for, known before any of it is sharded."""
     tasks = set()
-    for splits in (stored_splits(Path(path)) for path in paths):
+    for path in paths:
+        if not Path(path).exists():
+            raise InputError(f"{path}: no such file or folder.")
+        splits = find_splits(path)
         tasks.add(Records(next(iter(splits.values()))).metadata.get("task") if splits else DataRequest.dataset)
     if len(tasks) > 1 or None in tasks:
         finding = "were not all made by `tfpipe gen-data`" if None in tasks else "are for different tasks"
@@ -49,18 +48,19 @@ def open_training_data(
     Without `val`, the first data set's validation split is taken, or else the last tenth of its records.
     """
     opened = [_splits(Path(path), model_dir, f"data-{number}", label_options) for number, path in enumerate(data, 1)]
-    training = [Records(pick_split(splits, path, "train")) for splits, path in zip(opened, data, strict=True)]
+    training = [Records(choose_split(splits, FOR_TRAINING, path)) for splits, path in zip(opened, data, strict=True)]
     if val is not None:
-        validation = Records(pick_split(_splits(Path(val), model_dir, "val", label_options), val, "val"))
-    elif folder := find_split(opened[0], "val"):
-        validation = Records(folder)
+        validation = Records(choose_split(_splits(Path(val), model_dir, "val", label_options), FOR_VALIDATION, val))
+    elif name := find_split(opened[0], FOR_VALIDATION, next(iter(data))):
+        validation = Records(opened[0][name])
     else:
-        training[0], validation = _hold_out(training[0])
+        kept, held_out = hold_out(len(training[0]), training[0].metadata.get("crops") or 1)
+        training[0], validation = training[0][kept], training[0][held_out]
     return TrainingData(task, dict(zip(training, data.values(), strict=True)), validation)
 
 
 def _splits(path: Path, model_dir: Path, name: str, label_options: Mapping[str, Any]) -> dict[str, Path]:
-    if splits := stored_splits(path):
+    if splits := find_splits(path):
         return splits
     request, shards = DataRequest(path, **label_options), model_dir / "shards" / name
     # Of several workers, the first to come writes the shards and the others wait for it.
@@ -69,27 +69,16 @@ def _splits(path: Path, model_dir: Path, name: str, label_options: Mapping[str, 
             if shards.exists() and list_checkpoints(model_dir):
                 raise _other_images(path, shards)
             generate(request, shards, delete=True)
-    return stored_splits(shards)
+    return find_splits(shards)
 
 
 def _other_images(path: Path, shards: Path) -> InputError:
-    records = [Records(folder) for folder in stored_splits(shards).values()]
+    records = [Records(folder) for folder in find_splits(shards).values()]
     before = f"{sum(map(len, records))} images from {records[0].metadata['source']}" if records else "other images"
     return InputError(
         f"{path}: its images, labels or options differ from those that the run began with ({before}). "
         f"Give {shards} as the data to resume with those, or use another model folder."
     )
-
-
-def _hold_out(records: Records) -> tuple[Records, Records]:
-    per_image = records.metadata.get("crops") or 1
-    images = len(records) // per_image
-    if images < _LEAST_TO_HOLD_OUT:
-        _logger.warning("too few to hold any out: validating on the training data, so the scores will flatter it")
-        return records, records
-    cut = (images - max(round(images / 10), 1)) * per_image
-    _logger.info("no validation data: holding out the last %d of %d records", len(records) - cut, len(records))
-    return records[:cut], records[cut:]
 
 
 def _described(records: Records) -> str:

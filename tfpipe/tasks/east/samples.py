@@ -1,41 +1,33 @@
 """Labelled images from either of the places that hold them: label files, or shards."""
 
-import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from tfpipe.files import PathLike
-from tfpipe.records import Records
+from tfpipe.records import Records, find_splits
 from tfpipe.sources.labels import read_labels
 from tfpipe.sources.sample import Sample
+from tfpipe.splits import FOR_SCORING, choose_split, own_splits
 from tfpipe.tasks.east.schema import open_east
-from tfpipe.tasks.stored_splits import pick_split, stored_splits
-
-_logger = logging.getLogger(__name__)
 
 
-def read_samples(data: PathLike, **label_options: Any) -> Sequence[Sample]:
-    """Of a folder of splits, test, or else val. `label_options` are those of `read_labels`."""
-    splits = stored_splits(Path(data))
-    if not splits:
-        return read_labels(data, **label_options)
-    folder = pick_split(splits, data, "test", "val")
-    if "" not in splits:
-        _logger.info("reading the %s split of %s", folder.name, data)
-    return _StoredSamples(open_east(folder))
+def read_samples(data: PathLike, use: Sequence[str] = FOR_SCORING, **label_options: Any) -> Sequence[Sample]:
+    """Of data with splits, the one for this use. `label_options` are those of `read_labels`."""
+    if splits := find_splits(data):
+        return StoredSamples(open_east(choose_split(splits, use, data)))
+    return choose_split(own_splits(read_labels(data, **label_options), data), use, data)
 
 
-class _StoredSamples(Sequence[Sample]):
+class StoredSamples(Sequence[Sample]):
     def __init__(self, records: Records) -> None:
-        self._records = records
+        self.records = records
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self.records)
 
     def __getitem__(self, number: Any) -> Any:
         if isinstance(number, slice):
-            return _StoredSamples(self._records[number])
-        record = self._records[number]
+            return StoredSamples(self.records[number])
+        record = self.records[number]
         boxes = record["boxes/quads"], record["boxes/ignore"], tuple(record["boxes/texts"])
         return Sample(record["image/name"], record["image/encoded"], *boxes)

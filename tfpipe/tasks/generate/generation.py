@@ -1,9 +1,10 @@
 """Making a data set, and telling whether one that exists is what a request would make."""
 
+import collections
 import functools
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,13 @@ import tfpipe
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.parallel import map_in_order
-from tfpipe.records import Records, Staging, find_splits, is_data_set
+from tfpipe.records import Records, Staging, find_splits
 from tfpipe.sources.counts import BoxCounts
-from tfpipe.sources.problems import counted
+from tfpipe.sources.problems import counted, printable
+from tfpipe.sources.sample import Sample
 from tfpipe.tasks.generate.local import run_locally
-from tfpipe.tasks.generate.makers import Maker, Tally, sample_digest
+from tfpipe.tasks.generate.makers import Maker, Part, Tally, content_digest, sample_digest
 from tfpipe.tasks.generate.request import DataRequest
-from tfpipe.tasks.generate.splits import warn_of_copies
 from tfpipe.tasks.generate.work import ShardJob, Work, Written, shard_jobs, work_out
 
 _logger = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def generate(
     work = work_out(request if beam is None else request.with_absolute_paths())
     with Staging(out, [split for split in work.splits if split], delete=delete) as staging:
         if request.source is not None and len(work.splits) > 1:
-            warn_of_copies(work.splits)
+            _warn_of_copies(work.splits)
         written = run(shard_jobs(work, request.files, staging.folder), work.maker)
         skipped = work.skipped + _count_damaged(written, request.skip_bad)
         summaries = {}
@@ -75,11 +76,10 @@ def generate(
 def is_current(request: DataRequest, out: PathLike) -> bool:
     """Whether `out` holds the data set of this request, made from sources with the content that they have now."""
     try:
-        folders = {"": Path(out)} if is_data_set(out) else find_splits(out)
-        stored = {split: Records(folder).metadata for split, folder in folders.items()}
+        stored = {split: Records(folder).metadata for split, folder in find_splits(out).items()}
     except InputError:
         return False
-    if not stored or any(metadata.get("request") != request.settings() for metadata in stored.values()):
+    if not stored or not all(request.matches(metadata.get("request")) for metadata in stored.values()):
         return False
     work = work_out(request)
     if stored.keys() != work.splits.keys():
@@ -95,6 +95,28 @@ def _beam_runner(arguments: Sequence[str]) -> Callable[[list[ShardJob], Maker], 
     from tfpipe.tasks.generate.beam import run_on_beam
 
     return functools.partial(run_on_beam, arguments=arguments)
+
+
+def _warn_of_copies(splits: Mapping[str, Part]) -> None:
+    """Of image files that are in two splits. Only those that share their size with another split's are read."""
+    by_size: dict[int, list[tuple[str, Sample]]] = collections.defaultdict(list)
+    for split, part in splits.items():
+        for sample in part.items:
+            size = len(sample.image) if isinstance(sample.image, bytes) else sample.image.stat().st_size
+            by_size[size].append((split, sample))
+    suspects = [entry for alike in by_size.values() if len({split for split, _ in alike}) > 1 for entry in alike]
+    first: dict[int, tuple[str, Sample]] = {}
+    copies = []
+    for split, sample in suspects:
+        first_split, original = first.setdefault(content_digest(sample.image), (split, sample))
+        if first_split != split:
+            copies.append(f"{sample.name} in {split} is {original.name} in {first_split}")
+    if copies:
+        _logger.warning(
+            "%s in two splits, which flatters scores (%s); `tfpipe audit` lists all, and near copies too",
+            counted(len(copies), "image"),
+            printable(copies[0]),
+        )
 
 
 def _count_damaged(written: list[Written], skip_bad: bool) -> int:

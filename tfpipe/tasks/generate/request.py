@@ -14,6 +14,7 @@ from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records.writing import MAX_SHARDS
 from tfpipe.requirements import require_between
+from tfpipe.settings import flattened
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.labelling import Level
 
@@ -78,9 +79,23 @@ class DataRequest:
         settings["split"] = self.split and list(self.split.items())  # Their order matters.
         return json.loads(json.dumps(settings))
 
+    def matches(self, stored: Any) -> bool:
+        """Whether `settings()` of any version asked for the same data. One that it did not have was at its default."""
+        if not isinstance(stored, dict):
+            return False
+        then = flattened(DataRequest().settings()) | flattened(stored)
+        return all(then[name] == value for name, value in flattened(self.settings()).items() if self._uses(name))
+
     def with_absolute_paths(self) -> "DataRequest":
         paths: dict[str, Any] = {name: Path(path).absolute() for name in _PATHS if (path := getattr(self, name))}
         return replace(self, **paths)
+
+    def _uses(self, setting: str) -> bool:
+        """The default of a setting that has no effect may change between versions."""
+        name, _, inner = setting.partition(".")
+        if name == "augmentation" and inner != "min_text_px":
+            return bool(self.crops)
+        return name not in _FOR_SCENES or self.source is None
 
     def _refuse(self, names: tuple[str, ...], what: str) -> None:
         for setting in fields(self):

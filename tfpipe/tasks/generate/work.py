@@ -14,12 +14,12 @@ from tfpipe.sources.images import find_images
 from tfpipe.sources.labels import checked_survey
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.fonts import find_fonts
+from tfpipe.splits import TEST, TRAIN, VAL, consecutive, divide, is_held_out, own_splits
 from tfpipe.tasks.generate.makers import EastMaker, Made, Maker, Part, Record, RowMaker, Tally, content_digest
 from tfpipe.tasks.generate.request import DataRequest
-from tfpipe.tasks.generate.splits import consecutive, is_held_out, split_samples
 
 _DEFAULT_SCENES = 1000
-_DEFAULT_SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
+_DEFAULT_SHARES = {TRAIN: 0.8, VAL: 0.1, TEST: 0.1}
 
 
 class Work(NamedTuple):
@@ -62,7 +62,8 @@ def work_out(request: DataRequest) -> Work:
         digest = content_digest(str(list(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))).encode())
         return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
     found = checked_survey(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
-    splits = split_samples(found.samples, request.split, request.seed, request.count)
+    own = {name: members[: request.count] for name, members in own_splits(found.samples, request.source).items()}
+    splits = divide(own, request.split, request.seed)
     maker = EastMaker(seed, request.geometry, request.augmentation, scenes=None)
     return Work(maker, _parts(request, splits), skipped=found.unusable)
 
