@@ -101,6 +101,22 @@ def test_a_failed_export_leaves_no_folder_loses_no_steps_and_is_made_up_for(tmp_
     assert exported_steps(tmp_path, "best") == [2]
 
 
+def test_a_function_of_the_model_evaluates_without_batches_and_its_choice_reaches_the_export(tmp_path):
+    def errors(model, shard):
+        for x, y in toys.held_out()[shard[0] :: shard[1]]:
+            yield {"error": np.abs(model(x) - y).sum(), "rows": len(x)}
+
+    eval_spec = EvalSpec(
+        count_fn=errors,
+        summarize_fn=lambda sums: {"error": sums["error"] / sums["rows"]},
+        exporters=FinalExporter(export_fn=lambda model, folder, metrics: np.save(folder / "error", metrics["error"])),
+    )
+    estimator = Estimator(toys.linear, tmp_path)
+    metrics, (export,) = train_and_evaluate(estimator, TrainSpec(toys.endless, 2), eval_spec)
+    assert metrics == {"error": pytest.approx(estimator.evaluate(toys.held_out)["mae"]), "global_step": 2}
+    assert np.load(export / "error.npy") == metrics["error"]
+
+
 def test_a_decision_without_its_metric_is_an_error(tmp_path):
     estimator = Estimator(toys.linear, tmp_path)
     hooks = [stop_if_no_increase_hook(estimator, "scor", 4)]

@@ -31,25 +31,30 @@ class Evaluator:
         self, spec: EvalSpec, params: Any, workers: Workers, is_called_off: Callable[[], bool] = lambda: False
     ) -> Metrics | None:
         """None if any worker called it off."""
+
+        def wanted(items: Iterable[Any]) -> Iterator[Any]:
+            return itertools.takewhile(lambda _: not is_called_off(), itertools.islice(items, spec.steps))
+
         self.model.reset_metrics()
         counts: dict[str, Any] = {}
         losses: dict[str, Any] = {}
         rows = 0
-        with Input(spec.input_fn, params, workers.shard) as source:
-            batches = itertools.takewhile(lambda _: not is_called_off(), itertools.islice(source, spec.steps))
-            real = filter(None, (_without_padding(unpack(batch)) for batch in batches))
+        with Input(spec.input_fn or list, params, workers.shard) as source:
+            real = filter(None, (_without_padding(unpack(batch)) for batch in wanted(source)))
             for batch, batch_rows, (batch_losses, predictions) in self._run(self._test, real):
                 rows += batch_rows
                 _add(losses, {name: float(loss) * batch_rows for name, loss in batch_losses.items()})
                 if spec.metric_fn:
                     _add(counts, spec.metric_fn(to_numpy(predictions), to_numpy(batch[1])))
+        for more in wanted(spec.count_fn(self.model, workers.shard)) if spec.count_fn else ():
+            _add(counts, more)
         states = [variable.numpy().tolist() for variable in self.model.metrics_variables] if rows else None
         parts = workers.gather((is_called_off(), _plain(losses), rows, _plain(counts), states))
         return None if any(part[0] for part in parts) else self._combine(spec, workers, parts)
 
     def _combine(self, spec: EvalSpec, workers: Workers, parts: list[Any]) -> Metrics:
         _, losses, rows, counts, states = zip(*parts, strict=True)
-        if not sum(rows):
+        if not sum(rows) and not any(counts):
             raise InputError("the evaluation input is empty, or all its weights are 0; check its files and filters.")
         sums: dict[str, Any] = {}
         mean_losses: dict[str, Any] = {}
@@ -57,9 +62,9 @@ class Evaluator:
             _add(sums, own_counts)
             _add(mean_losses, {name: loss / sum(rows) for name, loss in own_losses.items()})
         # A worker that had no batch has not built its metrics, so the first that had one speaks for all.
-        speaker = next(worker for worker, count in enumerate(rows) if count)
+        speaker = next((worker for worker, count in enumerate(rows) if count), None)
         own = self._keras_metrics([each for each in states if each is not None]) if workers.shard[0] == speaker else {}
-        metrics = {**workers.gather(own)[speaker], **(spec.summarize_fn(sums) if spec.summarize_fn else sums)}
+        metrics = {**workers.gather(own)[speaker or 0], **(spec.summarize_fn(sums) if spec.summarize_fn else sums)}
         return _plain({**metrics, **mean_losses})
 
     def _keras_metrics(self, states: list[list[Any]]) -> Metrics:
@@ -131,7 +136,7 @@ def _select_label(label: Any, rows: np.ndarray) -> Any:
 
 def _add(sums: dict[str, Any], counts: Mapping[str, Any]) -> None:
     if not isinstance(counts, Mapping):
-        raise InputError(f"metric_fn returned a {type(counts).__name__}; it must return a dict of counts.")
+        raise InputError(f"metric_fn or count_fn gave a {type(counts).__name__}; counts must come as a dict.")
     for name, count in counts.items():
         count = np.asarray(count)
         sums[name] = sums.get(name, 0) + count.astype(np.int64 if count.dtype.kind in "biu" else np.float64)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import json
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from tfpipe.estimator.history import Metrics, Mode, score
 from tfpipe.files import PathLike, atomic_path
 from tfpipe.requirements import require, require_choice, require_count
 
-ExportFn = Callable[[Any, Path], object]
+ExportFn = Callable[..., object]
 
 _EVALUATION_FILE = "evaluation.json"
 
@@ -45,7 +46,9 @@ def write_export(base: Path, model: Any, export_fn: ExportFn, metrics: Metrics |
     folder = base / str(max([int(time.time()), *(int(export.name) + 1 for export in _exports(base))]))
     with durable_path(folder) as staged:
         staged.mkdir()
-        export_fn(model, staged)
+        export_fn(
+            model, staged, **({"metrics": metrics} if "metrics" in inspect.signature(export_fn).parameters else {})
+        )
         if metrics is not None:
             (staged / _EVALUATION_FILE).write_text(json.dumps(metrics, indent=2))
     return folder
@@ -56,7 +59,10 @@ def check_folder_name(name: str) -> None:
 
 
 class Exporter:
-    """`export_fn(model, folder)` fills an empty folder from the float32, averaged model; by default a SavedModel."""
+    """`export_fn(model, folder)` fills an empty folder from the float32, averaged model; by default a SavedModel.
+
+    It is also given the evaluation's `metrics` if it declares them.
+    """
 
     def __init__(self, name: str, exports_to_keep: int | None, export_fn: ExportFn | None) -> None:
         check_folder_name(name)

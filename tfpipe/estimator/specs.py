@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 InputFn = Callable[..., Iterable[Any]]
 MetricFn = Callable[[Any, Any], Mapping[str, Any]]
+CountFn = Callable[[Any, tuple[int, int]], Iterable[Mapping[str, Any]]]
 SummarizeFn = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 _DEFAULT_CHECKPOINT_SECS = 300
@@ -69,10 +70,11 @@ class TrainSpec:
 class EvalSpec:
     """`metric_fn(predictions, labels)` gives a batch's counts, and `summarize_fn` turns their sums into metrics.
 
+    `count_fn(model, shard)` runs the model in its own way and yields more counts, beside `input_fn` or in its place.
     An evaluation that falls due within `throttle_secs` of the one before is left out. The last step's never is.
     """
 
-    input_fn: InputFn
+    input_fn: InputFn | None = None
     steps: int | None = None
     name: str | None = None
     exporters: Exporter | Sequence[Exporter] | None = None
@@ -80,9 +82,11 @@ class EvalSpec:
     throttle_secs: float = 0
     metric_fn: MetricFn | None = None
     summarize_fn: SummarizeFn | None = None
+    count_fn: CountFn | None = None
 
     def __post_init__(self) -> None:
-        _require_function(self.input_fn)
+        if self.input_fn is not None or self.count_fn is None:
+            _require_function(self.input_fn)
         require_count("steps", self.steps)
         require_count("every_steps", self.every_steps)
         if self.name is not None:

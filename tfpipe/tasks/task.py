@@ -39,11 +39,16 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]: ...
 
-    @abc.abstractmethod
-    def eval_input(self, shard: Shard) -> Iterable[Any]: ...
+    def eval_input(self, shard: Shard) -> Iterable[Any]:
+        """Validation batches, which give the loss and go through `count`."""
+        return []
 
-    @abc.abstractmethod
-    def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]: ...
+    def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]:
+        return {}
+
+    def validate(self, model: keras.Model, shard: Shard) -> Iterable[Mapping[str, Any]]:
+        """Counts for each example of the shard, from a task that runs the model in its own way."""
+        return []
 
     @abc.abstractmethod
     def summarize(self, counts: Mapping[str, Any]) -> Mapping[str, float]: ...

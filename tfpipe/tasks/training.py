@@ -13,6 +13,7 @@ from tfpipe.bundled import MODELS_FOLDER
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import check_identity, load_latest
 from tfpipe.estimator.exporters import exported_evaluation
+from tfpipe.estimator.history import score
 from tfpipe.estimator.specs import EvalSpec, InputFn
 from tfpipe.files import PathLike
 from tfpipe.inference.model_file import BEST_EXPORT
@@ -144,10 +145,15 @@ def _run(
 def _eval_spec(task: "Task") -> EvalSpec:
     def is_better(best: Mapping[str, float], current: Mapping[str, float]) -> bool:
         """The loss settles ties, such as the F of 0 with which a detector starts."""
-        return (current[task.metric], -current["loss"]) > (best[task.metric], -best["loss"])
+        before, now = (score(metrics, task.metric, "max") for metrics in (best, current))
+        if now == before and "loss" in best and "loss" in current:
+            before, now = (score(metrics, "loss", "min") for metrics in (best, current))
+        return now > before
 
     exporter = estimators.BestExporter(BEST_EXPORT, compare_fn=is_better, export_fn=task.export)
-    return EvalSpec(task.eval_input, exporters=exporter, metric_fn=task.count, summarize_fn=task.summarize)
+    return EvalSpec(
+        task.eval_input, exporters=exporter, metric_fn=task.count, count_fn=task.validate, summarize_fn=task.summarize
+    )
 
 
 def _max_steps(
