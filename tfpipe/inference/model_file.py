@@ -1,6 +1,9 @@
 """A trained detector is one ONNX file that also says how it is to be used. This finds it and reads what it says."""
 
+import hashlib
 import json
+import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +16,23 @@ from tfpipe.east.types import Backbone, Geometry
 from tfpipe.errors import InputError
 from tfpipe.estimator import latest_export
 from tfpipe.files import PathLike
+from tfpipe.output_folder import file_digest
 from tfpipe.settings import as_plain, updated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FLOAT_FILE, INT8_FILE = "model.onnx", "model.int8.onnx"
 BEST_EXPORT = "best"
+CHECKSUM_KEY, ORIGIN_KEY = "tfpipe.sha256", "tfpipe.origin"
 _METADATA_KEY = "tfpipe"
+_TAIL_BYTES = 4096
+_DIGEST_LENGTH = 64
+_logger = logging.getLogger(__name__)
 
 Precision = Literal["float", "int8"]
+
+
+class DamagedModelError(InputError):
+    """The fault is the model's, whichever image it showed on."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +41,14 @@ class ModelDescription:
     geometry: Geometry = "RBOX"
     sizing: Sizing = Sizing()
     decoding: Decoding = Decoding()
+    score_shift: float = 0.0
+    """What has been added to the trained score's logit, to calibrate it."""
 
     def as_metadata(self) -> dict[str, str]:
         return {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **as_plain(self)})}
 
     @classmethod
-    def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> "ModelDescription":
+    def from_metadata(cls, metadata: Mapping[str, str], path: PathLike) -> "ModelDescription":
         if _METADATA_KEY not in metadata:
             raise InputError(f"{path}: was not written by `tfpipe train` or `tfpipe export --format onnx`.")
         try:
@@ -42,18 +56,35 @@ class ModelDescription:
             if (version := values.pop("format_version")) > FORMAT_VERSION:
                 raise InputError(f"format version {version} is newer than this release reads; upgrade tfpipe.")
             return updated(cls(), values)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path}: its description cannot be read: {error}") from None
+
+
+def read_model(path: Path) -> bytes:
+    """The file's content, compared with its checksum. Files of version 1 have none."""
+    content = path.read_bytes()
+    start, checksum = _digest_entry(content, CHECKSUM_KEY)
+    if checksum and checksum != hashlib.sha256(memoryview(content)[:start]).hexdigest():
+        raise DamagedModelError(
+            f"{path}: is damaged, for it does not match its checksum; copy or export it again. If it was changed on "
+            f"purpose, remove its metadata entry `{CHECKSUM_KEY}`."
+        )
+    return content
+
+
+def origin_of(path: Path) -> str:
+    """What tells trained weights apart: a digest of the file that training wrote, which its exports carry along."""
+    return _recorded_origin(path) or file_digest(path)
 
 
 def find_model(model: PathLike | None, precision: Precision | None = None) -> Path:
     """An ONNX file, a model folder, a training folder or a bundled model's name -> the ONNX file.
 
-    Without a `precision`, a folder's INT8 file is taken where it has one.
+    Without a `precision`, a folder's INT8 file is taken where it has one that was made from its float file.
     """
     if precision not in (None, "float", "int8"):
         raise InputError(f"precision is {precision!r}; it must be float or int8.")
-    path = MODELS_FOLDER / DEFAULT_MODEL if model is None else Path(model)
+    path = MODELS_FOLDER / DEFAULT_MODEL if model is None else Path(os.path.expanduser(model))  # noqa: PTH111
     if path.is_file():
         return path
     if not path.exists():
@@ -63,6 +94,15 @@ def find_model(model: PathLike | None, precision: Precision | None = None) -> Pa
         path = MODELS_FOLDER / path
     folder = latest_export(path, BEST_EXPORT) or path
     names = {None: (INT8_FILE, FLOAT_FILE), "float": (FLOAT_FILE,), "int8": (INT8_FILE,)}[precision]
+    if precision != "float" and _is_stale(folder / INT8_FILE, folder / FLOAT_FILE):
+        finding = (
+            f"{folder / INT8_FILE}: was not made from the {FLOAT_FILE} beside it; remove it, and make it anew with "
+            "`tfpipe export --format onnx --int8 PHOTOS`."
+        )
+        if precision == "int8":
+            raise InputError(finding)
+        _logger.warning("%s The float model is used.", finding)
+        return folder / FLOAT_FILE
     for name in names:
         if (folder / name).is_file():
             return folder / name
@@ -72,3 +112,27 @@ def find_model(model: PathLike | None, precision: Precision | None = None) -> Pa
         else "training a text detector leaves one after its first evaluation"
     )
     raise InputError(f"{path}: holds no {names[-1]}; {remedy}.")
+
+
+def _is_stale(int8_file: Path, float_file: Path) -> bool:
+    if not (int8_file.is_file() and float_file.is_file()):
+        return False
+    if origin := _recorded_origin(int8_file):
+        return origin != origin_of(float_file)
+    # Version 1 names no origin, but is older than any later version.
+    return bool(_recorded_origin(float_file))
+
+
+def _recorded_origin(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        tail = file.read()
+    return _digest_entry(tail, ORIGIN_KEY)[1] or _digest_entry(tail, CHECKSUM_KEY)[1]
+
+
+def _digest_entry(content: bytes, key: str) -> tuple[int, str]:
+    """Where a metadata entry starts, and its value. These end the file, and so are found without parsing the model."""
+    # Protobuf's tags and lengths: the entry in the model, then its key and its value.
+    header = b"\x72%c\x0a%c%b\x12%c" % (len(key) + _DIGEST_LENGTH + 4, len(key), key.encode(), _DIGEST_LENGTH)
+    start = content.rfind(header, -_TAIL_BYTES)
+    return start, "" if start < 0 else content[start + len(header) :][:_DIGEST_LENGTH].decode("latin-1")

@@ -1,20 +1,45 @@
-"""A model file running on ONNX Runtime."""
+"""A model running on ONNX Runtime."""
 
+import ctypes
+import functools
+import os
+import weakref
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
-from tfpipe.errors import InputError
 from tfpipe.frameworks import onnxruntime
-from tfpipe.inference.model_file import ModelDescription
+from tfpipe.inference.model_file import DamagedModelError, ModelDescription, read_model
 from tfpipe.machine import usable_cores
 
 _ERRORS_ONLY = 3
+_networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
 
 
 class Network:
-    """Safe to call from several threads."""
+    """Of a model file, or of a serialized model. It can be shared by threads, pickled, and used after a fork."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, model: Path | bytes, name: str = "the model") -> None:
+        self._content, self._name = (model, name) if isinstance(model, bytes) else (read_model(model), str(model))
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.description = ModelDescription.from_metadata(metadata, self._name)
+        _networks.add(self)
+
+    def __call__(self, image: Image) -> tuple[FloatArray, FloatArray]:
+        """An image whose sides are multiples of 32 -> its [h, w, 1] score and [h, w, channels] geometry."""
+        score, geometry = self._session.run(["score", "geometry"], {"images": image[None]})
+        if np.isnan(score.max()):
+            raise DamagedModelError(f"{self._name}: gives scores that are not numbers; its weights are damaged.")
+        return score[0], geometry[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By content, since training may replace the file meanwhile.
+        return _unpickled, (self._content, self._name)
+
+    @functools.cached_property
+    def _session(self) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = usable_cores()
         options.log_severity_level = _ERRORS_ONLY
@@ -24,12 +49,22 @@ class Network:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         providers = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers)
+            return onnxruntime.InferenceSession(self._content, options, providers)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise InputError(f"{path}: is not an ONNX model, or is damaged ({error}).") from None
-        self.description = ModelDescription.from_metadata(self._session.get_modelmeta().custom_metadata_map, path)
+            raise DamagedModelError(f"{self._name}: is not an ONNX model, or is damaged ({error}).") from None
 
-    def __call__(self, image: Image) -> tuple[FloatArray, FloatArray]:
-        """An image whose sides are multiples of 32 -> its [h, w, 1] score and [h, w, channels] geometry."""
-        score, geometry = self._session.run(["score", "geometry"], {"images": image[None]})
-        return score[0], geometry[0]
+
+@functools.lru_cache(maxsize=1)
+def _unpickled(content: bytes, name: str) -> Network:
+    """A process pool sends the same detector again with every chunk of tasks."""
+    return Network(content, name)
+
+
+def _abandon_sessions() -> None:
+    """A session's threads are not in a forked child, and its destructor would wait for them for ever."""
+    for network in _networks:
+        if session := vars(network).pop("_session", None):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+os.register_at_fork(after_in_child=_abandon_sessions)

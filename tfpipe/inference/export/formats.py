@@ -1,7 +1,8 @@
 """`export`: write a model in another form, load it in that form's runtime, compare, and only then put it in place."""
 
+import contextlib
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tfpipe.errors import InputError, TfpipeError
 from tfpipe.files import PathLike, atomic_path
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
-from tfpipe.inference.onnx_graph import read_weights
+from tfpipe.inference.onnx_graph import read_weights, shifted_score
 
 Outputs = tuple[FloatArray, FloatArray]
 FORMATS = ("savedmodel", "onnx", "opencv", "tflite")
@@ -30,13 +31,16 @@ class Source:
     description: ModelDescription
     weights: dict[str, FloatArray]
 
-    def keras_model(self) -> Any:
+    @contextlib.contextmanager
+    def keras_model(self) -> Iterator[Any]:
+        """With its score shifted, as the file's is."""
         from tfpipe.networks.east import build_east
         from tfpipe.networks.weights import assign_weights
 
         model = build_east(self.description.backbone, self.description.geometry)
         assign_weights(model, self.weights)
-        return model
+        with shifted_score(model, self.description.score_shift):
+            yield model
 
 
 def export(

@@ -16,8 +16,9 @@ from tfpipe.files import PathLike
 from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export.formats import Source
 from tfpipe.inference.export.int8_stem import QUANTISATION, rewrite_stem
+from tfpipe.inference.model_file import origin_of
 from tfpipe.inference.network import Network
-from tfpipe.inference.onnx_graph import describe
+from tfpipe.inference.onnx_graph import describe, with_checksum
 from tfpipe.sources.images import find_images, read_image
 
 _quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
@@ -55,11 +56,11 @@ def with_rewritten_stem(source: Source, target: Path) -> onnx.ModelProto:
 def write(source: Source, path: Path, images: Sequence[Image]) -> None:
     batches = ({"images": image[None]} for image in images)
     with tempfile.TemporaryDirectory() as folder:
-        folded = Path(folder) / "folded.onnx"
+        folded, quantised = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
         model = with_rewritten_stem(source, folded)
         _quantization.quantize_static(
             folded,
-            path,
+            quantised,
             SimpleNamespace(get_next=lambda: next(batches, None)),
             op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize", "Reshape", "Transpose"],
             nodes_to_exclude=[node.name for node in model.graph.node if _KEPT_IN_FLOAT in node.name],
@@ -69,6 +70,7 @@ def write(source: Source, path: Path, images: Sequence[Image]) -> None:
             activation_type=_quantization.QuantType.QUInt8,
             extra_options={"TensorQuantOverrides": QUANTISATION},
         )
+        path.write_bytes(with_checksum(onnx.load(quantised), origin_of(source.path)))
 
 
 load = Network

@@ -5,14 +5,15 @@ from pathlib import Path
 import onnx
 
 from tfpipe.inference.export.formats import Source
+from tfpipe.inference.model_file import origin_of
 from tfpipe.inference.network import Network
-from tfpipe.inference.onnx_graph import describe
+from tfpipe.inference.onnx_graph import describe, with_checksum
 
 
 def write(source: Source, path: Path) -> None:
     model = onnx.load_model_from_string(source.path.read_bytes())
     describe(model, source.description)
-    path.write_bytes(model.SerializeToString())
+    path.write_bytes(with_checksum(model, origin_of(source.path)))
 
 
 load = Network

@@ -25,9 +25,10 @@ _DECLARED_PX = 320
 def write(source: Source, path: Path, legacy_names: bool = False) -> None:
     if source.description.geometry != "RBOX":
         raise InputError(f"{source.path}: predicts QUAD geometry, and OpenCV decodes only RBOX.")
-    writer, model = GraphWriter(np.float32), source.keras_model()
+    writer = GraphWriter(np.float32)
     pixels = writer.node("Add", ["images", writer.constant("mean", np.reshape(MEAN, (1, 3, 1, 1)))], "pixels")
-    maps, outputs = writer.network(model, pixels), []
+    with source.keras_model() as model:
+        maps, outputs = writer.network(model, pixels), []
     for key, name in (_LEGACY_NAMES if legacy_names else _NAMES).items():
         writer.node("Identity", [maps[key]], name)
         outputs.append(_planes(name, model.output[key].shape[-1], _DECLARED_PX // STRIDE))

@@ -12,7 +12,8 @@ from tfpipe.inference.export.formats import Outputs, Source
 
 
 def write(source: Source, path: Path) -> None:
-    write_saved_model(source.keras_model(), path)
+    with source.keras_model() as model:
+        write_saved_model(model, path)
 
 
 def load(path: Path) -> Callable[[Image], Outputs]:
