@@ -156,8 +156,8 @@ def test_a_format_is_recognised_and_gives_the_same_boxes(labelled, format, name,
         assert (sample.name, sample.texts[0], sample.ignore.tolist()) == ("a.png", text, [False, True])
 
 
-def test_every_format_is_in_that_comparison_but_yolo_which_has_no_flag():
-    assert {format.name for format in FORMATS} - {case[0] for case in SAME_BOXES} == {"yolo"}
+def test_every_format_is_in_that_comparison_but_those_that_have_no_flag_or_hold_their_images():
+    assert {format.name for format in FORMATS} - {case[0] for case in SAME_BOXES} == {"yolo", "pdf"}
 
 
 @each_format

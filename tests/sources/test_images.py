@@ -9,6 +9,7 @@ import PIL.ImageOps
 import pytest
 
 from tfpipe.errors import InputError
+from tfpipe.sources import images
 from tfpipe.sources.images import check_image, find_images, image_size, read_image, storable_bytes
 
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
@@ -152,3 +153,75 @@ def test_images_are_found_in_natural_order_through_links_without_hidden_files(fi
     root = files(dict.fromkeys([*names, "._b.jpg", ".git/c.jpg", "__MACOSX/d.jpg", "notes.txt"], b""))
     (root / "a/loop").symlink_to(root)
     assert find_images(root) == [root / name for name in names]
+
+
+@pytest.mark.parametrize("format", ["AVIF", "PPM", "JPEG2000", "TGA", "PCX", "QOI"])
+def test_whatever_pillow_reads_is_found_read_and_checked(files, format):
+    name = {"JPEG2000": "a.jp2"}.get(format, f"a.{format.lower()}")
+    root = files({name: encoded(two_colours(), format)})
+    assert find_images(root) == [root / name]
+    assert_shows(read_image(storable_bytes(root / name)), RED, BLUE)
+    with pytest.raises(InputError, match="damaged"):
+        check_image(noise(format)[:-2000])
+
+
+@pytest.mark.parametrize(
+    ("start", "finding"),
+    [
+        (b"RIFF\x10\0\0\0AVI LIST", "is a video"),
+        (b"\0\0\0\x18ftypmp42", "is a video"),
+        (b"\x1aE\xdf\xa3", "is a video"),
+        (b"\0\0\0\x18ftypheic", "is a HEIF image"),
+        (b"%PDF-1.7", "is a PDF"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "is not a JPEG, PNG or other image"),
+    ],
+)
+def test_a_video_or_a_document_is_named_as_one(start, finding):
+    with pytest.raises(InputError, match=finding):
+        read_image(start + bytes(100))
+
+
+@pytest.mark.parametrize(("inks", "ground"), [((0, 60), 255), ((255, 230), 0), ((255, 0), 128)])
+def test_transparency_goes_on_a_ground_that_the_content_shows_against(inks, ground):
+    picture = PIL.Image.new("LA", (40, 20), (255, 0))
+    for left, ink in zip((2, 30), inks, strict=True):
+        picture.paste((ink, 255), (left, 5, left + 8, 15))
+    image = read_image(encoded(picture, "PNG"))
+    assert_shows(image, *([ink] * 3 for ink in inks))
+    assert image[0, 20].tolist() == [ground] * 3
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+def test_an_opened_picture_is_turned_by_its_exif_as_its_file_is(format):
+    content = encoded(two_colours(), format, exif=with_orientation(6))
+    picture = PIL.Image.open(io.BytesIO(content))
+    assert read_image(content).shape == (40, 20, 3)
+    for form in (picture, picture.convert("RGB"), PIL.ImageOps.exif_transpose(picture)):
+        np.testing.assert_allclose(images.as_rgb(form), read_image(content), atol=4)
+
+
+def test_no_page_of_a_tiff_is_dropped():
+    content = encoded(two_colours(), "TIFF", save_all=True, append_images=[two_colours(BLUE, RED)])
+    for read in (read_image, check_image, storable_bytes):
+        with pytest.raises(InputError, match="has 2 pages"):
+            read(content)
+    first, second = images.read_pages(content)
+    assert_shows(first, RED, BLUE)
+    assert_shows(second, BLUE, RED)
+    assert (images.page_count(content), images.page_count(PICTURES["animated GIF"][0])) == (2, 1)
+
+
+def test_a_tiffs_thumbnail_is_no_page():
+    thumbnail = two_colours().resize((8, 4))
+    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+    content = encoded(two_colours(), "TIFF", save_all=True, append_images=[thumbnail])
+    assert images.page_count(content) == 1
+    assert_shows(read_image(content), RED, BLUE)
+
+
+def test_a_link_to_itself_is_named_and_hides_no_other_image(files):
+    root = files({"a.png": (8, 8)})
+    (root / "loop.png").symlink_to("loop.png")
+    assert find_images(root) == [root / "a.png", root / "loop.png"]
+    with pytest.raises(InputError, match=r"loop\.png: cannot be opened"):
+        read_image(root / "loop.png")

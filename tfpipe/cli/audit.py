@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import FormatOption, ImagesOption
+from tfpipe.cli.options import ClassesOption, FormatOption, ImagesOption
 from tfpipe.cli.output import JsonFlag, report
 
 
@@ -16,6 +16,7 @@ def command(
     ],
     images: ImagesOption = None,
     format: FormatOption = None,
+    classes: ClassesOption = None,
     out: Annotated[Path | None, typer.Option(metavar="PICTURE", help="Draw the worst cases into this picture.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -27,7 +28,7 @@ def command(
 
     if out:
         check_picture_name(out)
-    found = audit(*sources, images=images, format=format)
+    found = audit(*sources, images=images, format=format, classes=classes)
     picture = out if found.entries else None
     if picture:
         save_worst_cases(found, picture)

@@ -25,6 +25,10 @@ FormatOption = Annotated[
         "--format", metavar="NAME", help="The label format, such as icdar2015 or coco, if it is not recognised."
     ),
 ]
+ClassesOption = Annotated[
+    list[str] | None,
+    typer.Option("--class", metavar="NAME", help="A class that is text; repeat it for more. Left out: all classes."),
+]
 
 MaxStepsOption = Annotated[int | None, typer.Option(help="Train until this step.")]
 MinutesOption = Annotated[float | None, typer.Option(help="Fit the whole schedule into this many minutes.")]

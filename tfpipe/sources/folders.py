@@ -12,7 +12,7 @@ _CLUTTER = ("__MACOSX", "@eaDir")
 
 def list_files(folder: PathLike) -> list[Path]:
     """Every file in a folder and below it, in natural order, but for hidden ones and what archivers leave behind."""
-    if not Path(folder).is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112
         raise InputError(f"{folder}: is not a folder; check the path.")
     names = sorted(_walk(os.fspath(folder), frozenset()), key=lambda name: (natural_key(name), name))
     return [Path(name) for name in names]
@@ -23,10 +23,14 @@ def _walk(folder: str, above: frozenset[str]) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:
         return
-    with os.scandir(folder) as scan:
-        entries = [entry for entry in scan if not entry.name.startswith(".") and entry.name not in _CLUTTER]
+    try:
+        with os.scandir(folder) as scan:
+            entries = [entry for entry in scan if not entry.name.startswith(".") and entry.name not in _CLUTTER]
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be opened ({error.strerror}); allow it, or move it away.") from None
     for entry in entries:
-        if entry.is_dir():
+        # `DirEntry.is_dir` raises for a link that leads to itself.
+        if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
             yield from _walk(entry.path, above | {real})
-        elif entry.is_file() or entry.is_symlink():
+        elif entry.is_symlink() or entry.is_file():
             yield entry.path

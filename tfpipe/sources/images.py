@@ -1,4 +1,4 @@
-"""Image files to the picture that a viewer shows: upright, RGB, 8 bits, transparency on white."""
+"""Image files to the picture that a viewer shows: upright, RGB, 8 bits, and with nothing transparent."""
 
 import contextlib
 import io
@@ -27,8 +27,27 @@ from tfpipe.sources.problems import FileError
 _logger = logging.getLogger(__name__)
 
 PICTURE_SUFFIX, CROPS_SUFFIX = ".boxes.jpg", ".crops"
-_UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng", ".pdf"})
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"})
+_UNREAD_SUFFIXES = frozenset(
+    {".heic", ".heif", ".jxl", ".dng", ".pdf", ".eps", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".mpg", ".webm", ".wmv"}
+)
+# Pillow knows these by their header, but has no decoder for them or runs another program.
+_NOT_DECODED = frozenset({"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"})
+IMAGE_SUFFIXES = frozenset(
+    suffix
+    for suffix, format in PIL.Image.registered_extensions().items()
+    if format in PIL.Image.OPEN and format not in _NOT_DECODED
+) | {".mpo"}
+_DECODED = [format for format in PIL.Image.OPEN if format not in _NOT_DECODED]
+_NOT_PICTURES = {
+    rb".{4}ftypavi": "is damaged or cut short; copy it again or remove it.",
+    rb".{4}ftyp(hei|hev|m[is]f1)": "is a HEIF image, which is not read; convert it to JPEG.",
+    rb"RIFF.{4}AVI |.{4}(ftyp|moov)|\x1aE\xdf\xa3|\0\0\1[\xba\xb3]|FLV\1|0&\xb2u": (
+        "is a video, not an image; save its frames as images."
+    ),
+    rb"%PDF": "is a PDF, not an image; save its pages as images.",
+    rb"\Z": "is empty; replace it.",
+    rb"": "is not a JPEG, PNG or other image that Pillow reads; convert or replace it.",
+}
 
 # Opened by class: `PIL.Image.open` has a lower pixel limit of its own, which only a global setting lifts.
 _READERS: dict[bytes, type[ImageFile]] = {
@@ -43,7 +62,10 @@ _READERS: dict[bytes, type[ImageFile]] = {
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82", "GIF": b"\x00;"}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, KeyError, TypeError, struct.error, cv2.error)
 _JPEG_DAMAGE = re.compile(r"(?i)premature end|bad huffman|bad arithmetic|instead of RST|marker type|JPEG process")
-_ORIENTATION_TAG = 0x0112
+_ORIENTATION_TAG, _SUBFILE_TAG = 0x0112, 0x00FE
+_THUMBNAIL_OR_MASK = 0b101
+_GROUNDS = (255, 0, 128)
+_LEAST_CONTRAST, _NEGLIGIBLE_SHARE = 48, 0.02
 _FULL_COLOUR = (cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 
 
@@ -55,9 +77,23 @@ class Header(NamedTuple):
 
 
 def read_image(source: PathLike | bytes) -> Image:
-    """A file or its content -> [height, width, 3]. Of an animation or a TIFF with pages, the first picture."""
+    """A file or its content -> [height, width, 3]; of an animation, the first frame. See `read_pages` for TIFFs."""
     with _opened(source) as (picture, file):
         return _decode(picture, file)
+
+
+def read_pages(source: PathLike | bytes) -> Iterator[Image]:
+    """Each page of a TIFF, decoded in its turn. Any other image is one page."""
+    with _opened(source, may_have_pages=True) as (picture, file):
+        for frame in _page_frames(picture):
+            picture.seek(frame)
+            _check_pixels(picture)
+            yield _decode(picture, file)
+
+
+def page_count(source: PathLike | bytes) -> int:
+    with _opened(source, may_have_pages=True) as (picture, _):
+        return len(_page_frames(picture))
 
 
 def image_size(source: PathLike | bytes) -> tuple[int, int]:
@@ -104,7 +140,7 @@ def is_image(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(source: PathLike | bytes) -> Iterator[tuple[ImageFile, IO[bytes]]]:
+def _opened(source: PathLike | bytes, may_have_pages: bool = False) -> Iterator[tuple[ImageFile, IO[bytes]]]:
     """The parsed header and its file. Whatever a decoder raises inside the block becomes an `InputError`."""
     name = "image data" if isinstance(source, bytes) else os.fspath(source)
     try:
@@ -112,16 +148,15 @@ def _opened(source: PathLike | bytes) -> Iterator[tuple[ImageFile, IO[bytes]]]:
     except OSError as error:
         raise FileError("bad-image", name, None, f"cannot be opened ({error.strerror}); check the path.") from None
     with file:
-        start = file.read(2)
-        if start not in _READERS:
-            finding = "is not a JPEG, PNG, WebP, TIFF, BMP or GIF image" if start else "is empty"
-            raise FileError("bad-image", name, None, f"{finding}; convert or replace it.")
-        file.seek(0)
         try:
-            picture = _READERS[start](file)
-            if picture.width * picture.height > MAX_PIXELS:
-                raise PIL.Image.DecompressionBombError
+            picture = _parse(file, name)
+            _check_pixels(picture)
+            if not may_have_pages and (pages := len(_page_frames(picture))) > 1:
+                remedy = "save each as a file; `tfpipe detect` and `read_pages` take them all"
+                raise FileError("bad-image", name, None, f"has {pages:,} pages, where one image is needed; {remedy}.")
             yield picture, file
+        except FileError:
+            raise
         except PIL.Image.DecompressionBombError:
             raise FileError(
                 "over-limit", name, None, f"has over {MAX_PIXELS:,} pixels, the limit; shrink or split it."
@@ -132,12 +167,42 @@ def _opened(source: PathLike | bytes) -> Iterator[tuple[ImageFile, IO[bytes]]]:
             ) from None
 
 
+def _parse(file: IO[bytes], name: str) -> ImageFile:
+    start = file.read(16)
+    file.seek(0)
+    if start[:2] in _READERS and not start.startswith(b"AVI ", 8):
+        return _READERS[start[:2]](file)
+    try:
+        return PIL.Image.open(file, formats=_DECODED)
+    except PIL.UnidentifiedImageError:
+        finding = next(finding for mark, finding in _NOT_PICTURES.items() if re.match(mark, start, re.DOTALL))
+        raise FileError("bad-image", name, None, finding) from None
+
+
+def _check_pixels(picture: ImageFile) -> None:
+    if picture.width * picture.height > MAX_PIXELS:
+        raise PIL.Image.DecompressionBombError
+
+
+def _page_frames(picture: ImageFile) -> list[int]:
+    """Scanners put thumbnails and masks among a TIFF's pages."""
+    if not isinstance(picture, TiffImagePlugin.TiffImageFile) or not picture.is_animated:
+        return [0]
+    frames = []
+    for frame in range(picture.n_frames):
+        picture.seek(frame)
+        if not picture.tag_v2.get(_SUBFILE_TAG, 0) & _THUMBNAIL_OR_MASK:
+            frames.append(frame)
+    picture.seek(frames[0] if frames else 0)
+    return frames or [0]
+
+
 def _header(picture: ImageFile) -> Header:
     orientation = _orientation(picture)
     return Header(picture.size if orientation >= 5 else picture.size[::-1], orientation)
 
 
-def _orientation(picture: ImageFile) -> int:
+def _orientation(picture: PIL.Image.Image) -> int:
     """`getexif` would decode a PNG, and obey XMP, which viewers do not. Pillow turns a TIFF upright by itself."""
     if "exif" not in picture.info:
         return 1
@@ -170,7 +235,9 @@ def _ends_as_usual(picture: ImageFile, file: IO[bytes]) -> bool:
     if picture.format == "BMP":
         file.seek(2)
         return int.from_bytes(file.read(4), "little") == size
-    ending = _ENDINGS.get(picture.format or "", b"")
+    if picture.format not in _ENDINGS:
+        return picture.format == "WEBP"  # Its length was checked with its header.
+    ending = _ENDINGS[picture.format]
     file.seek(-len(ending), os.SEEK_END)
     return file.read() == ending
 
@@ -181,12 +248,11 @@ def _content(file: IO[bytes]) -> bytes:
 
 
 def _decode(picture: ImageFile, file: IO[bytes]) -> Image:
-    orientation = _orientation(picture)
     pixels = None
     if _is_plain(picture):
         content = _content(file)
         pixels = _decode_jpeg(content) if picture.format == "JPEG" else _decode_png(content, picture)
-    return _upright(as_rgb(picture) if pixels is None else pixels, orientation)
+    return as_rgb(picture) if pixels is None else _upright(pixels, _orientation(picture))
 
 
 def _decode_jpeg(content: bytes, **settings: str | int) -> Image | None:
@@ -210,12 +276,23 @@ def _decode_png(content: bytes, picture: ImageFile) -> Image | None:
 
 
 def as_rgb(picture: PIL.Image.Image) -> Image:
+    """The same pixels that `read_image` gives for the picture's file."""
+    orientation = _orientation(picture)
     if picture.mode.startswith(("I", "F")):
         picture = _eight_bit_grey(picture)
     if picture.has_transparency_data:
         picture = picture.convert("RGBA")
-        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture)
-    return np.array(picture.convert("RGB"))
+        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, (_ground(picture),) * 3), picture)
+    return _upright(np.array(picture.convert("RGB")), orientation)
+
+
+def _ground(picture: PIL.Image.Image) -> int:
+    """White, or else black or grey: the first on which what borders the transparent parts can be seen."""
+    grey, alpha = (np.asarray(band) for band in picture.convert("LA").split())
+    is_border = (alpha > 0) & (cv2.erode(alpha, np.ones((3, 3), np.uint8)) < 255)
+    levels = np.bincount(grey[is_border], alpha[is_border], 256)
+    lost = np.array([levels[abs(np.arange(256) - ground) < _LEAST_CONTRAST].sum() for ground in _GROUNDS])
+    return _GROUNDS[np.argmax(lost <= lost.min() + _NEGLIGIBLE_SHARE * levels.sum())]
 
 
 def _eight_bit_grey(picture: PIL.Image.Image) -> PIL.Image.Image:
@@ -225,7 +302,7 @@ def _eight_bit_grey(picture: PIL.Image.Image) -> PIL.Image.Image:
     white = 65535 if picture.mode.startswith("I;16") else next((top for top in levels if values.max() <= top), None)
     grey = cv2.convertScaleAbs(values.astype(np.float32).clip(0), alpha=255 / (white or float(values.max())))
     if "transparency" in picture.info:
-        grey[values == picture.info["transparency"]] = 255
+        return PIL.Image.fromarray(np.dstack([grey, np.uint8(255) * (values != picture.info["transparency"])]))
     return PIL.Image.fromarray(grey)
 
 

@@ -56,6 +56,9 @@ def read_json(file: Path) -> Any:
     except json.JSONDecodeError as error:
         message = f"is not valid JSON at column {error.colno} ({error.msg}); mend it or export it again."
         raise FileError("syntax", file, error.lineno, message) from None
+    except RecursionError:
+        message = "is nested more deeply than the recursion limit allows, as no labels are; export it again."
+        raise FileError("syntax", file, None, message) from None
 
 
 def read_xml(file: Path, limit: int = MAX_LABEL_BYTES) -> Element:

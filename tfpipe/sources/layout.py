@@ -2,16 +2,15 @@
 
 import logging
 import os
-import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, real_path
 from tfpipe.sources.folders import list_files
 from tfpipe.sources.formats.table import LABEL_SUFFIXES, WITH_IMAGES
 from tfpipe.sources.images import find_images, is_image
+from tfpipe.splits import are_other_splits, name_words, splits_named
 
 _logger = logging.getLogger(__name__)
 
@@ -19,10 +18,6 @@ _IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages", "photo
 _LABEL_WORDS = frozenset(
     {"label", "labels", "labeltxt", "gt", "gts", "groundtruth", "box", "boxes", "annotation", "annotations", "ann"}
 )
-SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "validation"), "val"
-)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Layout(NamedTuple):
@@ -38,7 +33,7 @@ class Layout(NamedTuple):
 
 def find_layout(source: PathLike, images: PathLike | None) -> Layout:
     source = Path(source)
-    if not source.exists():
+    if not os.path.exists(source):  # noqa: PTH110 (`Path.exists` raises for a name that is too long.)
         raise InputError(f"{source}: does not exist; give a folder of labelled images, or a label file.")
     if not source.is_dir() and source.suffix.lower() in (".zip", ".gz", ".tgz", ".tar", ".7z", ".rar"):
         raise InputError(f"{source}: is an archive; unpack it and give the folder.")
@@ -56,18 +51,6 @@ def find_layout(source: PathLike, images: PathLike | None) -> Layout:
 def is_generic(folder_name: str) -> bool:
     """`images`, `labels` and their like say what a folder holds, not which part of the data."""
     return folder_name.casefold() in _IMAGE_WORDS or folder_name.casefold() in _LABEL_WORDS
-
-
-def splits_named(names: Iterable[str]) -> frozenset[str]:
-    """Those of train, val and test that the last name to mention any does."""
-    found: frozenset[str] = frozenset()
-    for name in names:
-        found = frozenset(SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS) or found
-    return found
-
-
-def are_other_splits(first: frozenset[str], second: frozenset[str]) -> bool:
-    return bool(first and second and not first & second)
 
 
 def _with_images_beside(layout: Layout) -> Layout:
@@ -126,15 +109,11 @@ def _holds_only_images(folder: Path) -> bool:
 
 
 def _with_name(folder: Path) -> Path:
-    return folder.resolve() if folder.name in ("", "..") else folder
+    return real_path(folder) if folder.name in ("", "..") else folder
 
 
 def _holds(folder_name: str, words: frozenset[str]) -> bool:
-    return not words.isdisjoint([folder_name.casefold(), *_words(folder_name)])
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+    return not words.isdisjoint([folder_name.casefold(), *name_words(folder_name)])
 
 
 def _label_files(files: list[Path]) -> list[Path]:

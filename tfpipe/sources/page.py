@@ -28,6 +28,8 @@ class Shape(NamedTuple):
     category: str = ""
     doubt: str = ""
     """A warning about how it was read."""
+    unknown_flags: tuple[str, ...] = ()
+    """Those that are set, and may mean that the box should be ignored."""
 
 
 @dataclass
@@ -42,6 +44,8 @@ class Page:
     """Points are fractions of the image's width and height."""
     embedded_image: bytes = b""
     """Used where the image has no file."""
+    split: str = ""
+    """The file's own name for the part of the data that the image is in."""
     shapes: list[Shape] = field(default_factory=list)
     places: list[Where] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tfpipe.sources.images import IMAGE_SUFFIXES
-from tfpipe.sources.layout import Layout, are_other_splits, is_generic, splits_named
+from tfpipe.sources.layout import Layout, is_generic
 from tfpipe.sources.page import Page
+from tfpipe.splits import are_other_splits, splits_named
 
 _LABEL_AFFIXES = re.compile(r"(?i)^(poly_|rect_)?gt[_-]|[_.-]gt$")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before the name of an uploaded file.

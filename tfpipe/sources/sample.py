@@ -18,3 +18,5 @@ class Sample:
     ignore: Flags
     texts: tuple[str, ...]
     """One for each quad; empty where the labels give none."""
+    split: str = ""
+    """train, val or test, where the label file says so."""

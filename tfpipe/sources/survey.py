@@ -1,6 +1,5 @@
 """One pass over a source that gives its sound samples and all its problems."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from tfpipe.errors import InputError
 from tfpipe.files import PathLike, natural_key
 from tfpipe.progress import progress
 from tfpipe.sources.checks import check_page
+from tfpipe.sources.classes import ClassChoice, Classes
 from tfpipe.sources.formats.table import Format, format_names
 from tfpipe.sources.layout import Layout, find_layout
 from tfpipe.sources.limits import MAX_EMBEDDED_BYTES
@@ -31,10 +31,12 @@ class Survey(NamedTuple):
     """Images, and labels that lack an image, which an error keeps out of `samples`."""
 
 
-def survey(source: PathLike, images: PathLike | None = None, format: str | None = None) -> Survey:
+def survey(
+    source: PathLike, images: PathLike | None = None, format: str | None = None, classes: Classes = None
+) -> Survey:
     layout = find_layout(source, images)
     recognised = recognise(layout.labels, format, Path(source))
-    tally = _Tally(layout, recognised.format)
+    tally = _Tally(layout, recognised.format, ClassChoice(classes))
     with progress("Reading labels", len(recognised.files)) as advance:
         for file in recognised.files:
             tally.read(file)
@@ -49,7 +51,7 @@ def survey(source: PathLike, images: PathLike | None = None, format: str | None 
     unlabelled = _unlabelled(tally.claims.keys(), layout, recognised.format, Path(source))
     samples = sorted(tally.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
     unusable = len(tally.claims) - len(samples) + tally.unpaired + sum(one.severity == "error" for one in unlabelled)
-    problems = [*tally.problems, *unlabelled, *_class_warning(tally.classes, source)]
+    problems = [*tally.problems, *unlabelled, *tally.classes.problems(source)]
     return Survey(recognised.format.name, samples, problems, unusable)
 
 
@@ -63,12 +65,12 @@ class _Claim(NamedTuple):
 class _Tally:
     """Checks each page as it is read, so that only its arrays stay in memory."""
 
-    def __init__(self, layout: Layout, format: Format) -> None:
+    def __init__(self, layout: Layout, format: Format, classes: ClassChoice) -> None:
         self._layout, self._format, self._index = layout, format, ImageIndex(layout)
         self.claims: dict[Path, _Claim] = {}
         self.samples: dict[Path, Sample] = {}
         self.problems: list[Problem] = []
-        self.classes: Counter[str] = Counter()
+        self.classes = classes
         self.unpaired = self._embedded_bytes = 0
 
     def would_label_a_new_image(self, file: Path) -> bool:
@@ -111,10 +113,10 @@ class _Tally:
         claim = _Claim(place(page.file, page.where), hash(boxes))
         first = self.claims.setdefault(key, claim)
         if first is claim:
+            self.classes.apply(page)
             sample, problems = check_page(page, name, image)
             self.samples |= {key: sample} if sample else {}
             self.problems += problems
-            self.classes.update(shape.category for shape in page.shapes if not shape.ignore)
             return
         finding = f"{key} already has labels at {first.place}"
         self.problems += page.problems
@@ -160,14 +162,6 @@ def _unlabelled(labelled: Collection[Path], layout: Layout, format: Format, sour
     message = f"the labels do not list {counted(len(images), 'image')}, left out for that reason: {examples}"
     message += ", ..." if len(images) > _EXAMPLES else "."
     return [warning("unlisted-images", source, None, message)]
-
-
-def _class_warning(classes: Counter[str], source: PathLike) -> list[Problem]:
-    if len(classes) < 2:
-        return []
-    named = ", ".join(f"{quoted(name)} ({count:,})" for name, count in classes.most_common(10))
-    message = f"boxes of all {len(classes)} classes are read as text: {named}; remove any class that is not text."
-    return [warning("several-classes", source, None, message)]
 
 
 def _nothing_found(source: PathLike, layout: Layout, format: str | None) -> InputError:

@@ -15,13 +15,14 @@ from tfpipe.files import PathLike
 from tfpipe.machine import memory_limit_bytes, usable_cores
 from tfpipe.progress import progress
 from tfpipe.sources.audit.duplicates import Thumbnail, find_copies, thumbnail
+from tfpipe.sources.classes import Classes
 from tfpipe.sources.counts import BoxCounts, count_boxes
 from tfpipe.sources.images import read_image
-from tfpipe.sources.layout import are_other_splits, splits_named
 from tfpipe.sources.limits import MAX_PIXELS
 from tfpipe.sources.problems import FileError, Problem, warning
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.survey import survey
+from tfpipe.splits import TRAIN, split_of
 
 _BIN_EDGES: dict[str, list[float]] = {
     "text_size_px": [0, MIN_TEXT_PX, 12, 16, 24, 32, 48, 64, 128, np.inf],
@@ -78,14 +79,20 @@ class Audit:
         }
 
 
-def audit(source: PathLike, *others: PathLike, images: PathLike | None = None, format: str | None = None) -> Audit:
+def audit(
+    source: PathLike,
+    *others: PathLike,
+    images: PathLike | None = None,
+    format: str | None = None,
+    classes: Classes = None,
+) -> Audit:
     """Audits one source of labelled images, or several splits together."""
     formats, problems, unusable = {}, [], 0
     entries: list[Entry] = []
     thumbnails: list[Thumbnail] = []
     counts = BoxCounts()
     for path in dict.fromkeys(map(Path, (source, *others))):
-        found = survey(path, images, format)
+        found = survey(path, images, format, classes)
         decoded, pictures, damage = _decode_all(path, found.samples, found.problems)
         own = sum((count_boxes(entry.sample.quads, entry.sample.ignore, entry.size) for entry in decoded), BoxCounts())
         formats[str(path)] = found.format
@@ -139,8 +146,7 @@ def _decode(sample: Sample) -> tuple[tuple[int, int], Thumbnail] | Problem:
 
 
 def _copy_warning(original: Entry, copy: Entry) -> Problem:
-    splits = (splits_named(entry.sample.name.split("/")[:-1]) for entry in (original, copy))
-    if original.source != copy.source or are_other_splits(*splits):
+    if len({(entry.source, split_of(entry.sample) or TRAIN) for entry in (original, copy)}) > 1:
         message = f"looks the same as {original.path} of another split, which flatters the score; remove one."
         return warning("duplicate-across-splits", copy.path, None, message)
     return warning("duplicate", copy.path, None, f"looks the same as {original.path}; remove one if it is a copy.")
