@@ -5,7 +5,7 @@ import pytest
 
 from tfpipe.errors import InputError
 from tfpipe.files import atomic_path, local_path, write_whole
-from tfpipe.output_folder import LEDGER, NotOursError, OutputFolder, check_output, write_output
+from tfpipe.output_folder import LEDGER, NotOursError, OutputFolder, check_output, read_content, write_output
 
 
 def test_its_own_file_is_replaced_even_after_the_folder_has_moved(tmp_path):
@@ -77,3 +77,15 @@ def test_any_name_that_the_file_system_takes_can_be_written_twice(tmp_path, name
 def test_a_full_disk_names_the_file(tmp_path):
     with pytest.raises(OSError, match=r"model\.onnx"), atomic_path(tmp_path / "model.onnx"):
         raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_folder_is_replaced_as_a_whole_unless_something_was_added(tmp_path):
+    write_output(tmp_path / "set", {"a": b"1", "deep/b": b"2"})
+    (tmp_path / "set/.DS_Store").touch()
+    write_output(tmp_path / "set", {"a": b"3"})
+    assert read_content(tmp_path / "set") == {"a": b"3"}
+    assert {path.name for path in tmp_path.iterdir()} == {"set", LEDGER}
+    (tmp_path / "set/notes").write_bytes(b"mine")
+    with pytest.raises(NotOursError, match="changed since"):
+        write_output(tmp_path / "set", {"a": b"4"})
+    assert read_content(tmp_path / "set") == {"a": b"3", "notes": b"mine"}

@@ -9,14 +9,21 @@ import contextlib
 import hashlib
 import json
 import os
+import tempfile
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, local_path, naming_errors, real_path, write_whole
+from tfpipe.files import PathLike, atomic_path, local_path, naming_errors, real_path, write_whole
 
 LEDGER = ".tfpipe-written"
+# What a file manager leaves in a folder that was only looked at.
+_VIEWERS_FILES = (".DS_Store", "Thumbs.db", ".directory")
+
+Content = bytes | Mapping[str, bytes]
+"""A file's bytes, or a folder's files by their relative names. Such a folder is kept or replaced as a whole."""
 
 
 class NotOursError(InputError):
@@ -39,6 +46,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def read_content(path: Path) -> Content:
+    if not path.is_dir():
+        return path.read_bytes()
+    return {name: file.read_bytes() for name, file in _files_in(path).items()}
+
+
 class OutputFolder:
     """Files by their names relative to `path`, which is made at the first write. Threads may share one."""
 
@@ -54,33 +67,46 @@ class OutputFolder:
                     entry = json.loads(line)
                     self._sources[entry["name"]][entry["sha256"]] = entry["source"]
 
+    def has_written(self, name: str) -> bool:
+        return name in self._sources
+
     def owns(self, name: str) -> bool:
         """Whether the file is there, as tfpipe wrote it."""
-        return self._digest(name) in self._sources.get(name, {})
+        return self.has_written(name) and self._digest(name) in self._sources[name]
 
     def source_of(self, name: str) -> Any:
         """The `source` that a file was last written with, even if it has been edited since."""
         return next(reversed(self._sources.get(name, {}).values()), None)
 
-    def check(self, name: str, content: bytes | None = None) -> None:
+    def check(self, name: str, content: Content | None = None) -> None:
         """Raises unless writing there would lose nothing. So a file that holds `content` already is no obstacle."""
         path = inside(self.path, name)
         if not os.path.lexists(path) or self.owns(name):
             return
-        if content is not None and self._digest(name) == hashlib.sha256(content).hexdigest():
+        if content is not None and self._digest(name) == _content_digest(content):
             return
         finding = (
             "has been changed since tfpipe wrote it"
-            if name in self._sources
+            if self.has_written(name)
             else "exists, and tfpipe has no record of writing it"
         )
         raise NotOursError(f"{path}: {finding}, so it is kept; move or remove it, or write somewhere else.")
 
-    def write(self, name: str, content: bytes, source: Any = None) -> None:
+    def write(self, name: str, content: Content, source: Any = None) -> None:
         """`source` is any JSON value that says what the file was made from."""
         self.check(name, content)
-        self._record(name, hashlib.sha256(content).hexdigest(), source)
-        write_whole(self.path / name, content)
+        self._record(name, _content_digest(content), source)
+        if isinstance(content, bytes):
+            if (self.path / name).is_dir():
+                _remove(self.path / name)
+            write_whole(self.path / name, content)
+            return
+        with atomic_path(self.path / name) as staged:
+            staged.mkdir()
+            for part, part_content in content.items():
+                (staged / part).parent.mkdir(parents=True, exist_ok=True)
+                (staged / part).write_bytes(part_content)
+            _remove(self.path / name)
 
     def adopt(self, name: str) -> None:
         """Counts the file, if there is one, as tfpipe's own. For a caller that can tell so by other means."""
@@ -90,11 +116,15 @@ class OutputFolder:
     def remove(self, name: str) -> None:
         """Removes an earlier result, if there is one."""
         self.check(name)
-        (self.path / name).unlink(missing_ok=True)
+        _remove(self.path / name)
 
     def _digest(self, name: str) -> str | None:
         path = inside(self.path, name)
-        return file_digest(path) if path.is_file() and not path.is_symlink() else None
+        if path.is_symlink():
+            return None
+        if path.is_dir():
+            return _folder_digest({part: self._digest(f"{name}/{part}") for part in _files_in(path)})
+        return file_digest(path) if path.is_file() else None
 
     def _record(self, name: str, digest: str, source: Any) -> None:
         with self._lock:
@@ -113,6 +143,30 @@ def check_output(target: PathLike) -> None:
     OutputFolder(path.parent).check(path.name)
 
 
-def write_output(target: PathLike, content: bytes) -> None:
+def write_output(target: PathLike, content: Content) -> None:
     path = local_path(target)
     OutputFolder(path.parent).write(path.name, content)
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return {file.relative_to(folder).as_posix(): file for file in files if file.name not in _VIEWERS_FILES}
+
+
+def _content_digest(content: Content) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    return _folder_digest({name: _content_digest(part) for name, part in content.items()})
+
+
+def _folder_digest(digests: Mapping[str, str | None]) -> str:
+    return _content_digest(json.dumps(digests, sort_keys=True).encode())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        # Hidden first, so that a kill leaves no half of it to pass for an edit.
+        with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=path.parent) as hidden:
+            path.rename(Path(hidden, "old"))
+    else:
+        path.unlink(missing_ok=True)

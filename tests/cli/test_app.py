@@ -86,3 +86,13 @@ def test_looking_at_data_loads_no_framework(tmp_path, command):
     tfpipe.write([{"x": 1}], tmp_path / "rows")
     code = f"from tfpipe.cli.app import main; main([{command!r}, {'.' if command == 'audit' else 'rows'!r}])"
     assert not modules_loaded_by(code, cwd=tmp_path) & {"tensorflow", "keras", "jax", "onnxruntime"}
+
+
+@pytest.mark.parametrize(("name", "exit_code"), [("rows", 0), ("absent", 2)])
+def test_a_reader_that_has_gone_does_not_change_the_exit_code(tmp_path, name, exit_code):
+    tfpipe.write([{"x": 1}], tmp_path / "rows")
+    reading_end, writing_end = os.pipe()
+    os.close(reading_end)
+    with os.fdopen(writing_end, "wb") as pipe:
+        done = subprocess.run([sys.executable, "-m", "tfpipe", "verify", tmp_path / name], stdout=pipe, stderr=pipe)
+    assert done.returncode == exit_code

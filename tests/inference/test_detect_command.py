@@ -70,3 +70,100 @@ def test_evaluating_a_model_agrees_with_scoring_its_result_files(cli, photos, tm
     direct = cli("evaluate", photos, "--json").json
     assert (direct["precision"], direct["recall"]) == (0.8, 1)
     assert cli("evaluate", photos, "--results", tmp_path / "out", "--json").json == direct
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def save_pages(path, *pages):
+    first, *others = map(PIL.Image.fromarray, pages)
+    first.save(path, save_all=True, append_images=others)
+
+
+def test_an_image_of_the_same_name_does_not_replace_anothers_results(cli, photos, tmp_path, sign):
+    out, other = tmp_path / "out", photos / "street/sign.png"
+    PIL.Image.fromarray(sign[0][:80]).save(other)
+    cli("detect", photos / "sign.png", "--out", out, "--crops")
+    before = contents(out)
+    result = cli("detect", other, "--out", out, "--format", "json", "--json")
+    assert result.exit_code == 2
+    assert f"is a result of {photos / 'sign.png'}" in result.json["unwritten"][0]["error"]
+    assert contents(out) == before
+    assert cli("detect", (photos / "sign.png").replace(other), "--out", out, "--upright").exit_code == 0
+
+
+def test_a_corrected_result_is_kept_and_stops_no_other_image(cli, photos, tmp_path):
+    out = tmp_path / "out"
+    cli("detect", photos, "--out", out)
+    (out / "res_sign.txt").write_text("corrected")
+    before = (out / "street/res_sign.2024.txt").read_text()
+    result = cli("detect", photos, "--out", out, "--scale", 0.8)
+    assert result.exit_code == 2
+    assert "res_sign.txt: has been changed" in result.stderr
+    assert (out / "res_sign.txt").read_text() == "corrected"
+    assert (out / "street/res_sign.2024.txt").read_text() != before
+
+
+def test_no_file_of_an_earlier_run_is_left_to_pass_for_this_ones(cli, photos, tmp_path):
+    everything = ("--draw", "--crops", "--format", "icdar", "--format", "json", "--format", "labelme")
+    cli("detect", photos / "sign.png", "--out", tmp_path / "again", *everything)
+    cli("detect", photos / "sign.png", "--out", tmp_path / "again", "--scale", 0.1)
+    cli("detect", photos / "sign.png", "--out", tmp_path / "fresh", "--scale", 0.1, *everything)
+    for ledger in tmp_path.glob("*/.tfpipe-written"):
+        ledger.unlink()
+    assert contents(tmp_path / "again") == contents(tmp_path / "fresh")
+
+
+def test_results_without_a_ledger_are_replaced_only_once_they_have_been_reproduced(cli, photos, tmp_path):
+    command = ("detect", photos / "sign.png", "--out", tmp_path / "out", "--crops")
+    cli(*command)
+    (tmp_path / "out/.tfpipe-written").unlink(missing_ok=True)
+    assert [cli(*command, *more).exit_code for more in (["--scale", 0.8], [], ["--scale", 0.8])] == [2, 0, 0]
+
+
+def test_results_are_not_written_through_a_link(cli, photos, tmp_path):
+    for name in ("out", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "out/street").symlink_to(tmp_path / "elsewhere")
+    result = cli("detect", photos, "--out", tmp_path / "out", "--json")
+    assert (result.exit_code, result.json["images"]) == (2, 1)
+    assert not contents(tmp_path / "elsewhere")
+
+
+def test_every_page_of_a_tiff_has_its_results_and_a_page_that_has_gone_has_none(cli, tmp_path, sign):
+    scan, out = tmp_path / "scan.tif", tmp_path / "out"
+    save_pages(scan, sign[0][:80], sign[0], sign[0][:150])
+    result = cli("detect", scan, "--out", out, "--format", "icdar", "--format", "labelme", "--json")
+    assert [(page["page"], len(page["quads"])) for page in result.json["results"]] == [(1, 4), (2, 10), (3, 7)]
+    assert [len(sample.quads) for sample in read_labels(out, format="labelme")] == [4, 10, 7]
+    save_pages(scan, sign[0], sign[0][:80])
+    cli("detect", scan, "--out", out)
+    lines = {path.name: len(path.read_text().splitlines()) for path in out.glob("*scan*")}
+    assert lines == {"res_scan.page1.txt": 10, "res_scan.page2.txt": 4}
+
+
+def test_an_image_over_the_limit_is_named_and_stops_no_other(cli, tmp_path):
+    for name, side in (("a.png", 1000), ("b.png", 8)):
+        PIL.Image.new("RGB", (side, side)).save(tmp_path / name)
+    result = cli("detect", tmp_path, "--out", tmp_path / "out", "--scale", 16, "--json")
+    assert (result.exit_code, result.json["images"]) == (2, 1)
+    assert "a.png: 1000x1000" in result.json["unreadable"][0]["error"]
+
+
+def test_odd_names_give_a_result_or_a_message(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["\udcff.png", "n" * 241 + ".png", "~name.png", "l" * 251 + ".png"]
+    for name in names:
+        PIL.Image.new("RGB", (8, 8)).save(name)
+    result = cli("detect", *names, "--out", "~\udcfe", "--draw", "--format", "icdar", "--format", "json")
+    assert result.exit_code == 2
+    assert result.stdout.splitlines() == [r"boxes: 0, images: 3, results: ~\udcfe", f"unwritten: {names[-1]}"]
+
+
+def test_a_loop_of_links_is_a_message(cli, photos, tmp_path):
+    (loop := tmp_path / "loop").symlink_to("loop")
+    for words in ([loop], [photos, "--out", loop / "out", "--format", "labelme"], [photos, "--model", loop]):
+        result = cli("detect", *words)
+        assert result.exit_code == 2
+        assert str(loop) in result.stderr

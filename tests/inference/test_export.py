@@ -96,3 +96,22 @@ def test_the_int8_stem_is_the_same_function_but_for_the_grey_that_pads_it(tmp_pa
         Network(tmp_path / "folded.onnx")(image), Network(find_model(None, "float"))(image), strict=True
     ):
         np.testing.assert_allclose(found[48:-48, 48:-48], expected[48:-48, 48:-48], rtol=0.03, atol=0.01)
+
+
+@pytest.mark.parametrize("export_format", ["onnx", "savedmodel"])
+def test_an_earlier_export_is_replaced_until_it_has_been_changed(cli, tmp_path, export_format):
+    out = tmp_path / "out"
+    command = ("export", "--format", export_format, "--out", out)
+    assert cli("export", "--format", "onnx", "--threshold", 0.6, "--out", out).exit_code == 0
+    assert "is the model that is being exported" in cli(*command, out).stderr
+    assert cli(*command).exit_code == 0
+    changed = out / "notes.txt" if export_format == "savedmodel" else out
+    changed.write_text("mine")
+    assert "changed since" in cli(*command).stderr
+    assert changed.read_text() == "mine"
+
+
+def test_an_export_to_a_url_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "is a URL" in cli("export", "--format", "onnx", "--out", "s3://bucket/east.onnx").stderr
+    assert not list(tmp_path.iterdir())

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import tfpipe
+from tfpipe.cli.output import print_line
 from tfpipe.errors import TfpipeError
 
 # Each module holds `command`, a function or a Typer group, and imports the library only when it runs.
@@ -40,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         error.show()
         exit_code = _failed(error.format_message(), error.exit_code, arguments)
     except (TfpipeError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print_line(f"error: {error}", sys.stderr)
         exit_code = _failed(str(error), getattr(error, "exit_code", TfpipeError.exit_code), arguments)
     # Outside the handler, so that the traceback no longer holds a prefetching reader alive.
     sys.exit(exit_code)
@@ -48,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _failed(message: str, exit_code: int, arguments: list[str]) -> int:
     if "--json" in arguments:
-        print(json.dumps({"error": message}))
+        print_line(json.dumps({"error": message}), sys.stdout)
     return exit_code
 
 
@@ -91,7 +92,7 @@ class _StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + self.format(record), file=sys.stderr, flush=True)
+        print_line(prefix + self.format(record), sys.stderr)
 
 
 def _log_to_stderr() -> None:

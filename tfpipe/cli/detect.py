@@ -34,20 +34,21 @@ def command(
 
     options = given(scales=scales, box_threshold=threshold, precision=precision)
     detector = Detector(model, flip=flip, upright=upright, **options)
-    result: dict[str, Any] = {"images": 0, "boxes": 0, "out": out, "results": [], "unreadable": []}
-    for image, detections, error in detect_files(
+    result: dict[str, Any] = {"images": 0, "boxes": 0, "out": out, "results": [], "unreadable": [], "unwritten": []}
+    for image, page, detections, error in detect_files(
         detector, images, out, draw=draw, crops=crops, **given(formats=formats)
     ):
-        if detections is None:
+        entry = given(image=image, page=page)
+        if error:
             logging.getLogger(__name__).warning("%s", error)
-            result["unreadable"].append({"image": image, "error": error})
-            continue
-        result["images"] += 1
-        result["boxes"] += len(detections.quads)
-        if as_json:
-            result["results"].append({"image": image, **as_lists(detections)})
-    lines = [f"boxes: {result['boxes']}, images: {result['images']}, results: {out}"]
-    lines += [f"unreadable: {entry['image']}" for entry in result["unreadable"]]
-    report(result, "\n".join(lines), as_json)
-    if result["unreadable"]:
+            result["unreadable" if detections is None else "unwritten"].append({**entry, "error": error})
+        elif detections is not None:
+            result["images"] += 1
+            result["boxes"] += len(detections.quads)
+            if as_json:
+                result["results"].append({**entry, **as_lists(detections)})
+    failures = [f"{kind}: {entry['image']}" for kind in ("unreadable", "unwritten") for entry in result[kind]]
+    summary = f"boxes: {result['boxes']}, images: {result['images']}, results: {out}"
+    report(result, "\n".join([summary, *failures]), as_json)
+    if failures:
         raise typer.Exit(InputError.exit_code)

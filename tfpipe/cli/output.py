@@ -1,8 +1,10 @@
 """What every command prints: one result on stdout, as text or as JSON."""
 
 import json
+import os
+import sys
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -10,7 +12,17 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one 
 
 
 def report(result: Mapping[str, Any], text: str, as_json: bool) -> None:
-    print(json.dumps(result, default=_plain) if as_json else text)
+    print_line(json.dumps(result, default=_plain) if as_json else text, sys.stdout)
+
+
+def print_line(text: str, stream: TextIO) -> None:
+    """Neither a name that is not UTF-8 nor a reader that has gone, as after `| head`, changes the exit code."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def given(**options: Any) -> dict[str, Any]:

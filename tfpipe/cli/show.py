@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfpipe.cli.options import FormatOption, GeometryOption, ImagesOption
+from tfpipe.cli.options import ClassesOption, FormatOption, GeometryOption, ImagesOption
 from tfpipe.cli.output import JsonFlag, given, report
 
 
@@ -20,6 +20,7 @@ def command(
     geometry: GeometryOption = None,
     images: ImagesOption = None,
     format: FormatOption = None,
+    classes: ClassesOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Draw samples with their quads and their score, geometry and mask maps."""
@@ -27,6 +28,8 @@ def command(
     from tfpipe.tasks.east.show import show
 
     augmentation = Augmentation(sizes=(size,)) if size is not None else Augmentation() if augment else None
-    options = given(count=count, start=start, seed=seed, geometry=geometry, images=images, format=format)
+    options = given(
+        count=count, start=start, seed=seed, geometry=geometry, images=images, format=format, classes=classes
+    )
     names = show(data, out, augmentation=augmentation, **options)
     report({"picture": out, "samples": names}, f"{out}: {', '.join(names)}", as_json)

@@ -1,23 +1,34 @@
 """Detection over files and folders, with the results written out."""
 
-from collections.abc import Iterator, Sequence
+import errno
+import itertools
+import logging
+import os
+import threading
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfpipe.east.types import Detections
+from tfpipe.east.types import Detections, Image
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, real_path
 from tfpipe.inference import result_files
 from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
+from tfpipe.inference.model_file import DamagedModelError
+from tfpipe.inference.result_files import FORMATS, Result, ResultFile, stem_of
+from tfpipe.output_folder import NotOursError, OutputFolder, file_digest
 from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
-from tfpipe.sources.images import IMAGE_SUFFIXES, find_images, read_image
+from tfpipe.sources.images import find_images, page_count, read_pages
+
+_logger = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
-    """An image's detections or, where it could not be read, the reason."""
+    """The detections of an image or of one of its pages, or else why it has none, or why they were not written."""
 
     image: Path
+    page: int | None
     detections: Detections | None
     error: str = ""
 
@@ -31,33 +42,113 @@ def detect_files(
     draw: bool = False,
     crops: bool = False,
 ) -> Iterator[Outcome]:
-    """Each image's outcome, in order, as its files are written. Sub-folders are mirrored under `out`."""
-    if unknown := [name for name in formats if name.lower() not in result_files.FORMATS]:
-        raise InputError(f"there is no result format {unknown[0]!r}; choose from {', '.join(result_files.FORMATS)}.")
-    writers = [result_files.FORMATS[name.lower()] for name in formats]
-    writers += [result_files.write_picture] * draw + [result_files.write_crops] * crops
-    if Path(out).is_file():
-        raise InputError(f"{out}: is a file; --out names the folder for the results.")
-    folders = _result_folders(inputs, Path(out))
+    """Each page's outcome, in order, as its files are written. Sub-folders are mirrored under `out`."""
+    if unknown := [name for name in formats if name.lower() not in FORMATS]:
+        raise InputError(f"there is no result format {unknown[0]!r}; choose from {', '.join(FORMATS)}.")
+    wanted = [FORMATS[name.lower()] for name in formats] + [result_files.PICTURE] * draw + [result_files.CROPS] * crops
+    output, lock = OutputFolder(out), threading.Lock()
+    folders = _result_folders(inputs, output.path)
 
-    def detect(path: Path) -> Outcome:
+    def detect(path: Path) -> list[Outcome]:
+        outcomes = []
         try:
-            image = read_image(path)
+            results = _ImageResults(output, folders[path], path, lock)
+            results.remove_outdated()
+            has_pages = page_count(path) > 1
+            for number, image in enumerate(read_pages(path), 1):
+                outcomes.append(_detect_page(detector, image, number if has_pages else None, results, wanted))
+        except DamagedModelError:
+            raise
         except InputError as error:
-            return Outcome(path, None, str(error))
-        detections = detector(image)
-        for write in writers:
-            write(folders[path], path, image, detections)
-        return Outcome(path, detections)
+            outcomes.append(Outcome(path, None, None, str(error)))
+        return outcomes
 
     with progress("detecting", len(folders)) as advance:
-        for outcome in map_in_order(detect, folders, IMAGES_AT_ONCE):
+        for outcomes in map_in_order(detect, folders, IMAGES_AT_ONCE):
             advance()
-            yield outcome
+            yield from outcomes
+
+
+def _detect_page(
+    detector: Detector, image: Image, page: int | None, results: "_ImageResults", wanted: Collection[ResultFile]
+) -> Outcome:
+    path, detections = results.image, None
+    try:
+        detections = detector(image)
+        results.write(page, image, detections, wanted)
+    except DamagedModelError:
+        raise
+    except NotOursError as error:
+        return Outcome(path, page, detections, str(error))
+    except InputError as error:
+        return Outcome(path, page, None, f"{path}: {error}")
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        return Outcome(path, page, detections, f"{path}: its results' names would be too long; shorten its name.")
+    return Outcome(path, page, detections)
+
+
+class _ImageResults:
+    """One image's files in the output folder. They are its own if they were made from its path, or from its bytes."""
+
+    def __init__(self, output: OutputFolder, folder: Path, image: Path, lock: threading.Lock) -> None:
+        self.image, self._output, self._folder, self._lock = image, output, folder, lock
+        try:
+            # The path is relative, so that a project can be moved.
+            self._source = {"path": self._path_from(output.path), "sha256": file_digest(image)}
+        except OSError as error:
+            raise InputError(f"{image}: cannot be opened ({error.strerror}); check the path.") from None
+
+    def remove_outdated(self) -> None:
+        """Those of an image that was at this path before, which may have had other pages."""
+        for page in itertools.chain([None], itertools.count(1)):
+            sources = {name: source for name in self._names(page).values() if (source := self._output.source_of(name))}
+            if page and not sources:
+                return
+            for name, source in sources.items():
+                if source != self._source and source["path"] == self._source["path"] and self._output.owns(name):
+                    self._output.remove(name)
+
+    def write(self, page: int | None, image: Image, detections: Detections, wanted: Collection[ResultFile]) -> None:
+        """All of a page's files or none. Those of an earlier run are written too, or they would pass for this one's."""
+        names = self._names(page)
+        present = {file for file, name in names.items() if os.path.lexists(self._output.path / name)}
+        files, labels = {*wanted, *present}, FORMATS["labelme"]
+        if labels in present and not self._output.owns(names[labels]):
+            files.remove(labels)
+        result = Result(self.image, self._path_from(self._output.path / self._folder), page, image, detections)
+        contents = {name: file.content(result) for file, name in names.items() if file in files}
+        # Another thread's image may be named like this page.
+        with self._lock:
+            for name in names.values():
+                self._refuse_if_anothers(name)
+            for name, content in contents.items():
+                self._output.check(name, content)
+            for name, content in contents.items():
+                self._output.write(name, content, self._source)
+        if labels in wanted and labels not in files:
+            kept = self._output.path / names[labels]
+            _logger.warning(
+                "%s: kept as it is, since it may hold corrections; remove it to have it written anew.", kept
+            )
+
+    def _refuse_if_anothers(self, name: str) -> None:
+        source, path = self._output.source_of(name), self._output.path / name
+        if source and not any(source[key] == value for key, value in self._source.items()) and os.path.lexists(path):
+            other = os.path.normpath(real_path(self._output.path) / source["path"])
+            raise NotOursError(f"{path}: is a result of {other}, not of {self.image}; give each its own --out.")
+
+    def _names(self, page: int | None) -> dict[ResultFile, str]:
+        stem = stem_of(self.image, page)
+        return {file: (self._folder / file.name.format(stem)).as_posix() for file in result_files.ALL}
+
+    def _path_from(self, folder: Path) -> str:
+        return Path(os.path.relpath(real_path(self.image), real_path(folder))).as_posix()
 
 
 def _result_folders(inputs: Sequence[PathLike], out: Path) -> dict[Path, Path]:
-    """Each image, and the folder for its results."""
+    """Each image, and the folder for its results, relative to `out`."""
     folders: dict[Path, Path] = {}
     claimed: dict[str, Path] = {}
     for given in map(Path, inputs):
@@ -65,13 +156,13 @@ def _result_folders(inputs: Sequence[PathLike], out: Path) -> dict[Path, Path]:
             raise InputError(f"{given}: no such file or folder.")
         images = find_images(given) if given.is_dir() else [given]
         if not images:
-            raise InputError(f"{given}: holds no image (looked for {', '.join(sorted(IMAGE_SUFFIXES))}).")
+            raise InputError(f"{given}: holds no image, such as a .jpg, .png or .tif file.")
         for image in images:
-            folder = out / image.parent.relative_to(given) if given.is_dir() else out
-            result = folder / result_files.icdar_name(image.stem)
+            folder = image.parent.relative_to(given) if given.is_dir() else Path()
+            result = out / folder / FORMATS["icdar"].name.format(image.stem)
             # Letter case does not tell files apart on Windows and macOS.
             rival = claimed.setdefault(str(result).casefold(), image)
-            if rival.resolve() != image.resolve():
+            if real_path(rival) != real_path(image):
                 remedy = "rename one, or give each its own --out"
                 raise InputError(f"{rival} and {image} would both write {result}; {remedy}.")
             folders[rival] = folder

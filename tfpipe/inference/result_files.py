@@ -1,71 +1,91 @@
-"""One image's detections as files: ICDAR text, JSON, LabelMe, a picture, and the cut-out words."""
+"""What a page's detections are written as: ICDAR text, JSON, LabelMe, a picture, and the cut-out words."""
 
+import base64
 import json
-import logging
-import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from tfpipe.east.draw import draw_quads
 from tfpipe.east.types import Detections, FloatArray, Image
-from tfpipe.files import write_whole
+from tfpipe.output_folder import Content
 from tfpipe.sources.images import CROPS_SUFFIX, PICTURE_SUFFIX
 from tfpipe.sources.pictures import encode_image
 
-_logger = logging.getLogger(__name__)
+
+class Result(NamedTuple):
+    source: Path
+    link: str
+    """The source, relative to the folder of its results."""
+    page: int | None
+    """From 1, where the source has several."""
+    image: Image
+    detections: Detections
 
 
-def icdar_name(stem: str) -> str:
-    return f"res_{stem}.txt"
+class ResultFile(NamedTuple):
+    name: str
+    """With `{}` for the stem."""
+    content: Callable[[Result], Content]
 
 
-def write_icdar(folder: Path, source: Path, image: Image, detections: Detections) -> None:
-    rows = np.round(detections.quads).astype(int).reshape(-1, 8).tolist()
-    write_whole(folder / icdar_name(source.stem), "".join(",".join(map(str, row)) + "\n" for row in rows).encode())
+def stem_of(source: Path, page: int | None) -> str:
+    return source.stem if page is None else f"{source.stem}.page{page}"
 
 
-def write_json(folder: Path, source: Path, image: Image, detections: Detections) -> None:
-    content = {"image": str(source), "height": image.shape[0], "width": image.shape[1], **as_lists(detections)}
-    write_whole(folder / f"res_{source.stem}.json", json.dumps(content).encode())
+def _icdar(result: Result) -> bytes:
+    rows = np.round(result.detections.quads).astype(int).reshape(-1, 8).tolist()
+    return "".join(",".join(map(str, row)) + "\n" for row in rows).encode()
 
 
-def write_labelme(folder: Path, source: Path, image: Image, detections: Detections) -> None:
-    target = folder / f"{source.stem}.json"
-    if target.exists():
-        _logger.warning("%s: kept as it is, since it may hold corrections; remove it to have it written anew.", target)
-        return
+def _json(result: Result) -> bytes:
+    height, width = result.image.shape[:2]
+    page = {"page": result.page} if result.page else {}
+    content = {"image": str(result.source), **page, "height": height, "width": width, **as_lists(result.detections)}
+    return json.dumps(content).encode()
+
+
+def _labelme(result: Result) -> bytes:
     shapes = [
         {"label": "text", "points": quad, "group_id": None, "shape_type": "polygon", "flags": {}}
-        for quad in as_lists(detections)["quads"]
+        for quad in as_lists(result.detections)["quads"]
     ]
     content = {
         "version": "5.0.0",
         "flags": {},
         "shapes": shapes,
-        "imagePath": Path(os.path.relpath(source.resolve(), folder.resolve())).as_posix(),
+        "imagePath": result.link,
         "imageData": None,
-        "imageHeight": image.shape[0],
-        "imageWidth": image.shape[1],
+        "imageHeight": result.image.shape[0],
+        "imageWidth": result.image.shape[1],
     }
-    write_whole(target, json.dumps(content, indent=2).encode())
+    if result.page:
+        # A path cannot name a page, so the file holds its own.
+        content["imagePath"] = f"{stem_of(result.source, result.page)}.png"
+        content["imageData"] = base64.b64encode(encode_image(result.image, ".png")).decode()
+    return json.dumps(content, indent=2).encode()
 
 
-def write_picture(folder: Path, source: Path, image: Image, detections: Detections) -> None:
-    write_whole(folder / f"{source.stem}{PICTURE_SUFFIX}", encode_image(draw_quads(image, detections.quads), ".jpg"))
+def _picture(result: Result) -> bytes:
+    return encode_image(draw_quads(result.image, result.detections.quads), ".jpg")
 
 
-def write_crops(folder: Path, source: Path, image: Image, detections: Detections) -> None:
-    """Numbered as the lines of the text file. An earlier run's crops go, or they would pass for this one's."""
-    crops = folder / f"{source.stem}{CROPS_SUFFIX}"
-    for stale in crops.glob("[0-9][0-9][0-9][0-9].png"):
-        stale.unlink()
-    for number, quad in enumerate(detections.quads, 1):
-        write_whole(crops / f"{number:04}.png", encode_image(upright_crop(image, quad), ".png"))
+def _crops(result: Result) -> dict[str, bytes]:
+    """Numbered as the lines of the text file."""
+    crops = (upright_crop(result.image, quad) for quad in result.detections.quads)
+    return {f"{number:04}.png": encode_image(crop, ".png") for number, crop in enumerate(crops, 1)}
 
 
-FORMATS = {"icdar": write_icdar, "json": write_json, "labelme": write_labelme}
+FORMATS = {
+    "icdar": ResultFile("res_{}.txt", _icdar),
+    "json": ResultFile("res_{}.json", _json),
+    "labelme": ResultFile("{}.json", _labelme),
+}
+PICTURE, CROPS = ResultFile("{}" + PICTURE_SUFFIX, _picture), ResultFile("{}" + CROPS_SUFFIX, _crops)
+ALL = (*FORMATS.values(), PICTURE, CROPS)
 
 
 def as_lists(detections: Detections) -> dict[str, list]:

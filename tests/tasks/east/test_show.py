@@ -89,3 +89,11 @@ def test_a_mistake_ends_with_status_2(cli, photos, tmp_path, out, options, messa
     result = cli("show", photos, "--out", tmp_path / out, *options)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_its_own_picture_is_replaced_and_no_other(cli, photos, draw, tmp_path):
+    assert not np.array_equal(draw(photos), draw(photos, "--start", 3))
+    (tmp_path / "holiday.png").write_text("mine")
+    for command in ("show", "audit"):
+        assert cli(command, photos, "--out", tmp_path / "holiday.png").exit_code == 2
+    assert (tmp_path / "holiday.png").read_text() == "mine"

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,10 +12,11 @@ import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.errors import InputError, TfpipeError
-from tfpipe.files import PathLike, atomic_path
+from tfpipe.files import PathLike, local_path, naming_errors
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import read_weights, shifted_score
+from tfpipe.output_folder import check_output, read_content, write_output
 
 Outputs = tuple[FloatArray, FloatArray]
 FORMATS = ("savedmodel", "onnx", "opencv", "tflite")
@@ -53,16 +55,17 @@ def export(
     box_threshold: float | None = None,
 ) -> dict[str, Any]:
     """`int8_photos` (onnx) is a folder of typical images to calibrate on. `legacy_names` (opencv) names the outputs as
-    `frozen_east_text_detection.pb` does. `box_threshold` (onnx) replaces the model's own. An existing `out` is never
-    replaced."""
-    format, out = format.lower(), Path(out)
+    `frozen_east_text_detection.pb` does. `box_threshold` (onnx) replaces the model's own. Only an earlier export at
+    `out` is replaced."""
+    format, out = format.lower(), local_path(out)
     if format not in FORMATS:
         raise InputError(f"there is no export format {format!r}; choose from {', '.join(FORMATS)}.")
     if ((int8_photos, box_threshold) != (None, None) and format != "onnx") or (legacy_names and format != "opencv"):
         raise InputError("--int8 and --threshold go with --format onnx, and --legacy-names with --format opencv.")
-    if out.exists():
-        raise InputError(f"{out}: exists already; remove it, or give another --out.")
+    check_output(out)
     path = find_model(model, "float")
+    if out.exists() and out.samefile(path):
+        raise InputError(f"{out}: is the model that is being exported; give another --out.")
     description, weights = read_weights(path)
     if box_threshold is not None:
         description = replace(description, decoding=replace(description.decoding, box_threshold=box_threshold))
@@ -72,11 +75,13 @@ def export(
     probes = _probes()
     if int8_photos is not None:
         probes = options["images"] = form.calibration_images(int8_photos, source.description.sizing)
-    with atomic_path(out) as staged:
+    with tempfile.TemporaryDirectory() as folder, naming_errors(folder):
+        staged = Path(folder, "export")
         form.write(source, staged, **options)
         difference = _difference(Network(path), form.load(staged), probes)
         if not difference <= (_FLOAT_TOLERANCE if int8_photos is None else _INT8_TOLERANCE):
             raise TfpipeError(f"the {format} export differs from {path} by {difference:.2%}, so it was not kept.")
+        write_output(out, read_content(staged))
     size = sum(file.stat().st_size for file in (out.rglob("*") if out.is_dir() else [out]) if file.is_file())
     return {"format": format, "path": out, "bytes": size, "difference": difference}
 

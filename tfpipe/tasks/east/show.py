@@ -1,7 +1,6 @@
 """A sheet of samples as the network is taught them: quads on the image, and beside it each map."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
@@ -20,9 +19,9 @@ from tfpipe.sources.counts import BoxKind, box_kinds
 from tfpipe.sources.images import read_image
 from tfpipe.sources.pictures import check_picture_name, refuse_to_overwrite, write_image
 from tfpipe.sources.problems import printable
-from tfpipe.tasks.east.samples import read_samples
-from tfpipe.tasks.east.schema import open_east, stored_maps
-from tfpipe.tasks.stored_splits import find_split, stored_splits
+from tfpipe.splits import FOR_SHOWING
+from tfpipe.tasks.east.samples import StoredSamples, read_samples
+from tfpipe.tasks.east.schema import stored_maps
 
 MAX_SAMPLES = 50
 
@@ -61,12 +60,9 @@ def show(
     check_picture_name(out)
     if not 1 <= count <= MAX_SAMPLES or seed < 0:
         raise InputError(f"count is {count} and seed {seed}; show 1 to {MAX_SAMPLES} samples, with a seed from 0 up.")
-    splits = stored_splits(Path(data))
-    folder = find_split(splits, "train") or next(iter(splits.values()), None)
-    records = open_east(folder) if folder else None
-    samples = read_samples(folder or data, **label_options)
-    if not folder:
-        refuse_to_overwrite(out, samples)
+    samples = read_samples(data, FOR_SHOWING, **label_options)
+    records = samples.records if isinstance(samples, StoredSamples) else None
+    refuse_to_overwrite(out, () if records else samples)
     stored_geometry = records.metadata["geometry"] if records else None
     geometry = geometry or stored_geometry or "RBOX"
 
