@@ -4,6 +4,7 @@ import collections
 import gc
 import itertools
 import os
+import time
 import tracemalloc
 
 import numpy as np
@@ -43,7 +44,12 @@ def test_assert_no_leak_fails_on_a_leak_and_passes_its_clean_twin(kept):
     with pytest.raises(AssertionError, match="leaks Python objects"):
         assert_no_leak(lambda: samples(kept), seconds=300, memory_mib=200)
     recent = collections.deque(maxlen=3)
-    assert assert_no_leak(lambda: samples(recent), seconds=2).verdict != "leak"
+    assert assert_no_leak(lambda: samples(recent), seconds=300).verdict == "steady"
+
+
+def test_assert_no_leak_fails_where_it_cannot_tell():
+    with pytest.raises(AssertionError, match="may or may not leak"):
+        assert_no_leak(lambda: (time.sleep(0.05) for _ in itertools.count()), seconds=0.1)
 
 
 def test_a_leak_in_building_is_found_though_no_epoch_ends(kept):
@@ -55,6 +61,14 @@ def test_a_leak_in_building_is_found_though_no_epoch_ends(kept):
     assert (report.verdict, report.kind) == ("leak", "python")
     assert "building" in report.stage
     assert len(kept) < 300
+
+
+def test_a_pipeline_too_slow_to_build_often_is_not_cleared():
+    def make_dataset():
+        time.sleep(0.5)
+        return range(10**15)
+
+    assert check(make_dataset, seconds=1).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(

@@ -33,23 +33,46 @@ def test_watch_leaves_a_process_given_by_id_running(cli):
         idle.stdout.readline()
         result = cli("memory", "watch", "--pid", idle.pid, "--seconds", 1, "--json")
         assert idle.poll() is None
-    assert result.exit_code == 0
+    assert (result.exit_code, result.json["verdict"]) in [(0, "steady"), (3, "inconclusive")]
     assert result.json["peak_rss_mib"] > 1
 
 
 def test_watch_stops_its_command_when_the_time_is_up(cli):
     before = psutil.Process().children()
     result = cli("memory", "watch", "--seconds", 0.2, "--", sys.executable, "-c", "import time; time.sleep(600)")
-    assert result.exit_code == 0
+    assert result.exit_code == 3
     assert set(psutil.Process().children()) <= set(before)
 
 
 def test_a_killed_command_is_reported_and_so_is_its_recording_later(cli, tmp_path):
     code = f"import os; os.kill(os.getpid(), {int(signal.SIGKILL)})"
     result = cli("memory", "watch", "--out", tmp_path, sys.executable, "-c", code)
+    assert result.exit_code == 2
     assert "killed by signal 9" in result.stdout
     later = cli("memory", "report", tmp_path, "--json")
-    assert (later.exit_code, later.json["verdict"]) == (0, "inconclusive")
+    assert (later.exit_code, later.json["verdict"]) == (3, "inconclusive")
+
+
+def test_a_command_that_fails_shows_in_the_exit_code(cli):
+    result = cli("memory", "watch", "--json", "--", sys.executable, "-c", "raise SystemExit(7)")
+    assert (result.exit_code, result.json["command_exit_code"]) == (2, 7)
+
+
+def test_a_check_that_cannot_tell_exits_with_3(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "slow.py").write_text("import time\ndef make():\n    while True:\n        yield time.sleep(0.05)\n")
+    result = cli("memory", "check", f"{tmp_path}/slow.py:make", "--seconds", 0.1, "--json")
+    del sys.modules["slow"]
+    assert (result.exit_code, result.json["verdict"]) == (3, "inconclusive")
+
+
+@pytest.mark.parametrize("name", ["memory.jsonl", "memory.png", "memory.html"])
+def test_a_file_of_the_users_in_the_way_is_named_before_the_command_runs(cli, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    result = cli("memory", "watch", "--out", tmp_path, "--", "touch", tmp_path / "ran")
+    assert result.exit_code == 2
+    assert name in result.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 @pytest.mark.parametrize(

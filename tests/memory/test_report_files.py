@@ -55,6 +55,17 @@ def test_another_file_is_refused(tmp_path, content, message):
         write_report(tmp_path)
 
 
+def test_an_earlier_report_is_replaced_even_without_a_ledger_but_an_edited_one_is_not(path, recording_of):
+    page = write_report(path).page
+    (path.parent / ".tfpipe-written").unlink(missing_ok=True)
+    append_recording(path, recording_of(name="resumed"))
+    assert "resumed" in write_report(path).page.read_text()
+    page.write_text(page.read_text() + "my notes")
+    with pytest.raises(InputError, match="changed since"):
+        write_report(path)
+    assert page.read_text().endswith("my notes")
+
+
 def test_names_stay_text_and_the_page_needs_no_other_file(path, tmp_path):
     report = write_report(path, tmp_path / "out")
     page = report.page.read_text(encoding="utf-8")

@@ -85,3 +85,12 @@ def test_a_path_that_cannot_be_written_never_stops_the_loop(tmp_path, caplog, fa
     assert watching.report().verdict == "inconclusive"
     assert len(caplog.messages) == 1
     assert "no longer watched" in caplog.messages[0]
+
+
+@pytest.mark.parametrize("path", ["s3://bucket/memory.jsonl", "notes.jsonl"])
+def test_a_watcher_writes_neither_at_a_url_nor_into_another_file(tmp_path, monkeypatch, caplog, path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.jsonl").write_text('{"mine": 1}')
+    Watcher(path).step()
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("notes.jsonl", '{"mine": 1}')]
+    assert path in caplog.text

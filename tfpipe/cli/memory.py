@@ -13,7 +13,11 @@ from tfpipe.errors import InputError, TfpipeError
 if TYPE_CHECKING:
     from tfpipe.memory.report import Report
 
-command = typer.Typer(help="Find memory leaks. Exit code 1 means a leak.", no_args_is_help=True, rich_markup_mode=None)
+command = typer.Typer(
+    help="Find memory leaks. Exit code 1 means a leak, and 3 that it could not tell.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 _Out = Annotated[Path | None, typer.Option(help="A folder for the recording, the picture and the HTML page.")]
 

@@ -4,15 +4,13 @@ import contextlib
 import logging
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.memory.growth import MIB
 from tfpipe.memory.recorder import Recorder
-from tfpipe.memory.recording import FILE_NAME
 from tfpipe.memory.report import Report
-from tfpipe.memory.report_files import write_report
+from tfpipe.memory.report_files import recording_in, write_report
 from tfpipe.memory.steps import Factory, Steps
 
 _logger = logging.getLogger(__name__)
@@ -23,7 +21,7 @@ def check_epochs(factories: Mapping[str, Factory], epochs: int, out: PathLike) -
     """Each epoch builds every iterable anew and runs it to its end. The recording, picture and page go into `out`."""
     if epochs < 1 or not factories:
         raise InputError(f"found {epochs} epochs of {len(factories)} readers; give at least one of each.")
-    path = Path(out) / FILE_NAME
+    path = recording_in(out)
     recorder = Recorder(" + ".join(factories), path)
     readers = [Steps(make_iterable, name) for name, make_iterable in factories.items()]
     for epoch in range(epochs):

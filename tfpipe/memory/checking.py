@@ -5,7 +5,6 @@ import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError
@@ -14,9 +13,9 @@ from tfpipe.memory import prefixes
 from tfpipe.memory.judge import judge
 from tfpipe.memory.locate import find_holder, find_line
 from tfpipe.memory.recorder import Recorder
-from tfpipe.memory.recording import FILE_NAME, Findings, append_recording
+from tfpipe.memory.recording import Findings, append_recording
 from tfpipe.memory.report import Report
-from tfpipe.memory.report_files import write_report
+from tfpipe.memory.report_files import recording_in, write_report
 from tfpipe.memory.steps import Factory, Steps
 from tfpipe.memory.tensorflow_internals import is_dataset, is_endless, list_stages
 from tfpipe.memory.trial import EPOCHS_FOR_STEADY, Caps, Trial
@@ -45,7 +44,7 @@ def check(
         raise InputError(f"found {found}; give a function that returns the iterable, such as `lambda: dataset`.")
     caps = Caps(seconds, memory_mib)
     name = getattr(make_iterable, "__name__", "<lambda>").replace("<lambda>", "the iterable")
-    path = None if out is None else Path(out) / FILE_NAME
+    path = None if out is None else recording_in(out)
     recorder = Recorder(name, path)
     with contextlib.closing(Steps(make_iterable, name)) as steps:
         may_be_rebuilt = _run_and_locate(steps, recorder, caps)
@@ -57,13 +56,13 @@ def check(
 
 
 def assert_no_leak(make_iterable: Factory, **options: Any) -> Report:
-    """`check` for tests: raises AssertionError with the report on a leak, and logs a warning where it cannot tell."""
+    """`check` for tests: raises AssertionError with the report on a leak, and where it cannot tell."""
     __tracebackhide__ = True
     report = check(make_iterable, **options)
     if report.verdict == "leak":
         raise AssertionError(str(report))
     if report.verdict == "inconclusive":
-        _logger.warning("%s", report)
+        raise AssertionError(f"{report}\nA leak was not ruled out; give the check more `seconds`.")
     return report
 
 
@@ -123,13 +122,18 @@ def _with_stage(findings: Findings, steps: Steps, caps: Caps, seconds: float, pa
 
 
 def _try_rebuilding(steps: Steps, caps: Caps) -> Recorder | None:
-    """Epochs of one step each show in seconds what whole epochs would take hours to. The recorder, if they leak."""
+    """Epochs of one step each show in seconds what whole epochs would take hours to. The recorder, unless cleared."""
     name = f"{steps.name}, built again for each step,"
-    caps = replace(caps, seconds=caps.seconds / 4)
+    recorder = Recorder(name, None)
     with contextlib.closing(Steps(lambda: itertools.islice(steps.make_iterable(), 1), name)) as builds:
-        trial = Trial(builds, Recorder(name, None), caps)
-        findings = _run_until_clear(trial)
-        if findings is None or findings.filling:
-            return None
-        trial.recorder.add(findings._replace(stage=REBUILDING, line=find_line(trial) if findings.chain else None))
-    return trial.recorder
+        for seconds in (caps.seconds / 4, caps.seconds):
+            trial = Trial(builds, recorder, replace(caps, seconds=seconds))
+            findings = _run_until_clear(trial)
+            if findings is not None:
+                recorder.add(findings._replace(stage=REBUILDING, line=find_line(trial) if findings.chain else None))
+                return None if findings.filling else recorder
+            if judge(recorder.recording).verdict == "steady":
+                return None
+            if trial.hit_memory_cap:
+                break
+    return recorder

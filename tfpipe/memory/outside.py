@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 
@@ -18,9 +17,8 @@ from tfpipe.memory.judge import decide, judge
 from tfpipe.memory.processes import GRACE_SECONDS, stop_tree
 from tfpipe.memory.readings import read_from_outside
 from tfpipe.memory.recorder import Recorder
-from tfpipe.memory.recording import FILE_NAME
 from tfpipe.memory.report import Note, Report
-from tfpipe.memory.report_files import write_report
+from tfpipe.memory.report_files import recording_in, write_report
 
 _logger = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ def watch(
     """
     if seconds is not None and not seconds > 0:
         raise InputError(f"seconds is {seconds}; it must be more than 0.")
-    path = None if out is None else Path(out) / FILE_NAME
+    path = None if out is None else recording_in(out)
     exit_code = None
     if isinstance(target, int):
         process = _find(target)
@@ -57,7 +55,7 @@ def watch(
     if exit_code:
         how = f"was killed by signal {-exit_code}" if exit_code < 0 else f"failed with exit code {exit_code}"
         report = replace(report, notes=(Note("command", f"The command {how}."), *report.notes))
-    return report
+    return replace(report, command_exit_code=exit_code)
 
 
 def _find(pid: int) -> psutil.Process:

@@ -41,10 +41,19 @@ def render_page(report: Report, png: bytes) -> str:
 <dl>
 {facts}
 </dl>
-<img alt="Memory, threads and open files over the run" src="data:image/png;base64,{base64.b64encode(png).decode()}">
+{_picture(png)}
 {epochs}
 </html>
 """
+
+
+def shows(page: str, png: bytes) -> bool:
+    return _picture(png) in page
+
+
+def _picture(png: bytes) -> str:
+    address = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img alt="Memory, threads and open files over the run" src="{address}">'
 
 
 def _row(tag: str, cells: Iterable[str]) -> str:

@@ -2,16 +2,15 @@
 
 import gc
 import time
-from pathlib import Path
 
 import psutil
 
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, local_path
 from tfpipe.machine import memory_limit_bytes
 from tfpipe.memory import allocator
 from tfpipe.memory.objects import Tally, live_objects, take_tally
 from tfpipe.memory.readings import Reading, file_limit, read_from_inside
-from tfpipe.memory.recording import Census, Findings, Recording, Run, append_entry
+from tfpipe.memory.recording import Census, Findings, Recording, Run, append_entry, check_appendable
 
 # Readings are spaced by a share of the time gone by, so that the later half of any run holds about 28 of them.
 _SPACING = 1 / 40
@@ -23,10 +22,11 @@ _TYPES_IN_CENSUS = 8
 class Recorder:
     def __init__(self, name: str, path: PathLike | None, process: psutil.Process | None = None) -> None:
         self.recording = Recording(Run(name, memory_limit_bytes(), file_limit(process or psutil.Process())))
-        self._path = None if path is None else Path(path).absolute()
+        self._path = None if path is None else local_path(path).absolute()
         self._first_tally: Tally | None = None
         self._started = time.monotonic()
         if self._path:
+            check_appendable(self._path)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             append_entry(self._path, self.recording.run)
 

@@ -1,17 +1,20 @@
 """A recording and its file: one JSON object a line, flushed as it goes, so that a killed process leaves it readable."""
 
+import contextlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, naming_errors
 from tfpipe.memory.readings import Reading
+from tfpipe.output_folder import NotOursError, inside
 
 FORMAT_VERSION = 1
 FILE_NAME = "memory.jsonl"
 _RUN_START = '{"run":'
+_FILE_START = b'{"run":{"name":'
 
 
 class Run(NamedTuple):
@@ -65,9 +68,16 @@ class Recording:
             self.findings = entry
 
 
+def check_appendable(path: Path) -> None:
+    """A file that grows has no digest to be known by, but a recording begins as no other file does."""
+    with contextlib.suppress(FileNotFoundError), inside(path.parent, path.name).open("rb") as file:
+        if not _FILE_START.startswith(file.read(len(_FILE_START))):
+            raise NotOursError(f"{path}: is not a memory recording, so it is kept; move it, or record somewhere else.")
+
+
 def append_entry(path: Path, entry: Run | Reading | Census | Findings) -> None:
     line = json.dumps({type(entry).__name__.lower(): entry._asdict()}, separators=(",", ":"))
-    with path.open("a", encoding="utf-8") as file:
+    with naming_errors(path), path.open("a", encoding="utf-8") as file:
         # A killed run may have left half a line.
         file.write(f"\n{line}\n" if isinstance(entry, Run) and file.tell() else f"{line}\n")
 
@@ -99,7 +109,7 @@ def load_recording(path: PathLike) -> Recording:
 def _parse(line: str, place: str) -> Any:
     try:
         parsed = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     try:
         ((name, fields),) = parsed.items()

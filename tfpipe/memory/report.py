@@ -81,10 +81,15 @@ class Report:
     epochs: tuple[EpochRow, ...] = ()
     picture: Path | None = None
     page: Path | None = None
+    command_exit_code: int | None = None
+    """Of a watched command that ended by itself. A signal's number is negative."""
 
     @property
     def exit_code(self) -> int:
-        return int(self.verdict == "leak")
+        """A command that failed was not watched through a whole run, so only a leak is an answer."""
+        if self.verdict == "leak":
+            return 1
+        return 2 if self.command_exit_code else 0 if self.verdict == "steady" else 3
 
     @property
     def headline(self) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError
+from tfpipe.files import real_path
 
 
 class Target:
@@ -18,7 +19,7 @@ class Target:
         file, _, function = text.rpartition(":")
         if not file or not function.isidentifier():
             raise InputError(f"{text}: names no function; write FILE.py:FUNCTION, such as train.py:make_dataset.")
-        self.path, self.__name__ = Path(file).resolve(), function
+        self.path, self.__name__ = real_path(file), function
         if not self.path.is_file() or self.path.suffix != ".py":
             raise InputError(f"{file}: no such Python file; write FILE.py:FUNCTION.")
 

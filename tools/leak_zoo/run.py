@@ -18,7 +18,7 @@ def run_case(case: Case, out: Path | None = None) -> tuple[dict, float]:
     command = [sys.executable, "-m", "tfpipe", "memory", "check", case.target, "--json"]
     started = time.monotonic()
     done = subprocess.run([*command, *(["--out", str(out)] if out else [])], capture_output=True, text=True)
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1, 3):
         raise RuntimeError(f"{case.function} exited with {done.returncode}:\n{done.stderr}")
     return json.loads(done.stdout), time.monotonic() - started
 
