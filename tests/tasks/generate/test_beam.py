@@ -1,6 +1,8 @@
 import importlib.util
+import ipaddress
 import sys
 
+import psutil
 import pytest
 
 from tfpipe.tasks.generate import DataRequest, generate
@@ -15,6 +17,21 @@ def test_two_beam_processes_write_the_same_files_as_the_local_path(tmp_path, cli
     assert cli(*request, "--out", tmp_path / "local").exit_code == 0
     assert cli(*request, "--out", tmp_path / "beam", *two_processes).exit_code == 0
     assert contents(tmp_path / "beam") == contents(tmp_path / "local")
+
+
+@needs_beam
+def test_the_local_runner_listens_on_loopback_alone(tmp_path, monkeypatch):
+    from tfpipe.tasks.generate import beam
+
+    def listening():
+        return {c.laddr for c in psutil.Process().net_connections("tcp") if c.status == psutil.CONN_LISTEN}
+
+    before, during, write_job = listening(), set(), beam.write_job
+    monkeypatch.setattr(beam, "write_job", lambda *job: during.update(listening() - before) or write_job(*job))
+    options = ["--runner=DirectRunner", "--direct_running_mode=multi_threading"]
+    generate(DataRequest(dataset="numpy", count=3), tmp_path, beam=options)
+    assert during
+    assert all(ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback for address in during)
 
 
 @needs_beam

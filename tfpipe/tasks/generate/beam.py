@@ -1,9 +1,12 @@
 """Shards written by Apache Beam. Its workers must see the sources and the output folder at the same paths."""
 
+import contextlib
 import pickle
+import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from tfpipe.errors import InputError, TfpipeError
 from tfpipe.files import write_whole
@@ -12,7 +15,8 @@ from tfpipe.tasks.generate.work import ShardJob, Written, write_job
 
 try:
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+    from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
+    from apache_beam.runners.portability.fn_api_runner import worker_handlers
 except ImportError as error:
     raise InputError(f"--runner needs Apache Beam ({error}); install it with: pip install 'tfpipe[beam]'") from None
 
@@ -26,7 +30,8 @@ def run_on_beam(jobs: list[ShardJob], maker: Maker, arguments: Sequence[str]) ->
     pipeline = _pipeline(arguments)
     _ = pipeline | beam.Create(list(map(str, notes))) | "Write shards" >> beam.Map(write_noted_job, maker)
     try:
-        pipeline.run().wait_until_finish()
+        with _local_servers_on_loopback(pipeline):
+            pipeline.run().wait_until_finish()
         results = [_read(note.with_suffix(".done")) for note in notes]
     except Exception as error:  # Each runner has errors of its own.
         raise TfpipeError(
@@ -59,6 +64,21 @@ def _pipeline(arguments: Sequence[str]) -> Any:
         return beam.Pipeline(options=options)
     except (ValueError, ImportError) as error:
         raise InputError(f"Beam refused its options: {error}") from None
+
+
+def _local_servers_on_loopback(pipeline: Any) -> contextlib.AbstractContextManager[Any]:
+    """To reach its threads or processes, Beam's local runner listens on every interface, and has no setting for it."""
+    if pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory":
+        return contextlib.nullcontext()
+    grpc = worker_handlers.grpc
+
+    def server(*arguments: Any, **options: Any) -> Any:
+        made = grpc.server(*arguments, **options)
+        listen = made.add_insecure_port
+        made.add_insecure_port = lambda address: listen("127.0.0.1:" + address.rpartition(":")[2])
+        return made
+
+    return mock.patch.object(worker_handlers, "grpc", types.SimpleNamespace(**vars(grpc) | {"server": server}))
 
 
 def _read(note: Path) -> Any:
