@@ -62,7 +62,7 @@ def test_a_file_folder_glob_and_list_name_the_same_records_and_nothing_is_writte
 def test_a_gap_in_numbered_files_is_pointed_out(tmp_path, framed, caplog):
     (tmp_path / "train-00001-of-00002").write_bytes(framed(b"a"))
     Records(tmp_path)
-    assert "only 1 of these files" in caplog.text
+    assert "train-00000-of-00002: the file is missing" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["missing", "*.tfrecord", ""])
@@ -137,6 +137,44 @@ def test_sequence_examples_keep_their_steps(tmp_path, framed):
     batch = plain(feed(tmp_path, 2)[0])
     assert batch["xy"] == [[[1, 2], [0, 0]], [[3, 4], [5, 6]]]
     assert batch["words/step_lengths"] == [[2, 0, 1], [0, 0, 0]]
+
+
+def test_a_name_in_both_the_context_and_the_lists_keeps_both_values(tmp_path, framed):
+    def sequence(context):
+        lists = {"feature_list": {"x": {"feature": [feature([1]), feature([2])]}}}
+        return tf.train.SequenceExample(context={"feature": context}, feature_lists=lists).SerializeToString()
+
+    (tmp_path / "data").write_bytes(framed(sequence({}), sequence({"x": feature([7])})))
+    assert list(map(plain, Records(tmp_path))) == [{"x": x, "x/feature_list": [1, 2]} for x in ([], [7])]
+    assert plain(feed(tmp_path, 2, only=["x"])[0]) == {"x": [[0], [7]], "x/length": [0, 1]}
+    assert plain(Records(tmp_path, features={"x": Feature("int64")})[1]) == {"x": 7}
+
+
+@pytest.mark.parametrize("unknown", [b"\x18\x96\x01", b"\x21" + bytes(8), b"\xc2\x3e\x02hi", b"\x2d" + bytes(4)])
+def test_an_unknown_field_is_skipped_as_protobuf_skips_it(tmp_path, framed, unknown):
+    rows = [unknown + example(id=[1]), example(id=[2]) + unknown]
+    assert [tf.train.Example.FromString(row).features.feature["id"].int64_list.value for row in rows] == [[1], [2]]
+    (tmp_path / "data").write_bytes(framed(*rows))
+    assert list(Records(tmp_path)) == [{"id": 1}, {"id": 2}]
+    (tmp_path / "data").write_bytes(framed(rows[1][:-1]))
+    assert list(Records(tmp_path)) == [{"record": rows[1][:-1]}]
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_files_that_differ_only_far_from_their_start_have_two_fingerprints(tmp_path, framed, is_indexed):
+    for name in "ab":
+        (tmp_path / name).write_bytes(framed(bytes(100_000), name.encode()))
+    if is_indexed:
+        write_dali_index(tmp_path)
+    assert Records(tmp_path / "a").fingerprint != Records(tmp_path / "b").fingerprint
+
+
+def test_an_index_never_replaces_a_file_of_the_users(tmp_path, framed):
+    (tmp_path / "data").write_bytes(framed(b"a"))
+    (tmp_path / "data.idx").write_text("mine")
+    with pytest.raises(InputError, match=r"data\.idx"):
+        write_dali_index(tmp_path / "data")
+    assert (tmp_path / "data.idx").read_text() == "mine"
 
 
 def test_a_remote_data_set_is_read_and_checked_through_gfile(thirty):

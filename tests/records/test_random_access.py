@@ -82,5 +82,5 @@ def test_inspect_gives_counts_features_sizes_and_a_record(thirty, cli):
 
 def test_inspect_writes_dali_indexes_where_it_is_told(thirty, tmp_path, cli):
     assert cli("inspect", thirty, "--index-dir", tmp_path / "indexes").exit_code == 0
-    assert [len(path.read_text().splitlines()) for path in (tmp_path / "indexes").iterdir()] == [10] * 3
+    assert [len(path.read_text().splitlines()) for path in (tmp_path / "indexes").glob("*.idx")] == [10] * 3
     assert not list(thirty.glob("*.idx"))

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -209,6 +211,44 @@ def test_replacing_splits_leaves_no_stale_one(tmp_path):
     assert verify(tmp_path).records == 6
     with pytest.raises(InputError, match="holds the data sets train, val"):
         Records(tmp_path)
+
+
+@pytest.mark.parametrize("linked", ["train", "test"])
+def test_delete_never_follows_a_link_to_another_data_set(tmp_path, linked):
+    for name in ("out", "other"):
+        write_splits(tmp_path / name, {"train": 4, "test": 2})
+    shutil.rmtree(tmp_path / "out" / linked)
+    (tmp_path / "out" / linked).symlink_to(tmp_path / "other" / linked)
+    before = contents(tmp_path / "other")
+    with pytest.raises(InputError, match="leads out of") if linked == "train" else contextlib.nullcontext():
+        write_splits(tmp_path / "out", {"train": 5}, delete=True)
+    assert contents(tmp_path / "other") == before
+
+
+def test_the_users_own_staging_folders_are_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in (".staging", ".new.staging"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "draft.txt").write_text("mine")
+    before = contents(tmp_path)
+    write([{"id": 1}], ".")
+    write([{"id": 1}], "new")
+    assert before.items() < contents(tmp_path).items()
+
+
+@pytest.mark.parametrize("name", ["n" * 250, "~nobody-at-all"], ids=["long", "tilde"])
+def test_any_name_that_a_folder_can_have_is_written_and_read(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    write([{"id": 1}], name)
+    assert list(Records(name)) == [{"id": 1}]
+
+
+@pytest.mark.parametrize("command", [("repair", "--out"), ("inspect", "--index-dir")])
+def test_a_url_to_write_at_never_becomes_a_local_folder(thirty, cli, monkeypatch, command):
+    monkeypatch.chdir(thirty.parent)
+    result = cli(*command, "s3://bucket/saved", thirty)
+    assert (result.exit_code, "is a URL" in result.stderr) == (2, True)
+    assert list(thirty.parent.iterdir()) == [thirty]
 
 
 def test_a_swap_that_is_cut_short_is_refused_by_readers_and_cleared_by_the_next_writer(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import google_crc32c
 import numpy as np
 from zlib_ng import zlib_ng as zlib
 
@@ -13,6 +14,7 @@ from tfpipe.records.framing import HEADER_BYTES, next_header
 WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 _PIECE_BYTES = 1 << 20
 _INPUT_BYTES = 1 << 16
+_SEARCH_BYTES = 16 << 20
 _ZlibError: Any = zlib.error  # Its stub declares an instance.
 
 
@@ -40,9 +42,30 @@ def sniff(path: str) -> tuple[str | None, bool]:
     return "gzip" if compression == "gzip" else None, False
 
 
+def has_later_header(path: str) -> bool:
+    """Whether a sound header follows the start of a plain file, as it does where only the first one is damaged."""
+    head = storage.read_bytes(path, _INPUT_BYTES)
+    # The high half of a length is zero, as in few other files, so there it pays to look past a long first record.
+    if len(head) == _INPUT_BYTES and head[4:8].count(0) >= 3:
+        head = storage.read_bytes(path, _SEARCH_BYTES)
+    return next_header(np.frombuffer(bytearray(head), np.uint8), 0) + HEADER_BYTES <= len(head)
+
+
 def file_pieces(path: str) -> Iterator[bytes]:
     with storage.opened(path) as file:
         while piece := file.read(_PIECE_BYTES):
+            yield piece
+
+
+class ChecksummedPieces:
+    """`file_pieces`, and the CRC-32C of those given so far."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self.checksum = path, 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for piece in file_pieces(self._path):
+            self.checksum = google_crc32c.extend(self.checksum, piece)
             yield piece
 
 

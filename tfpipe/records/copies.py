@@ -1,16 +1,19 @@
 """Local, uncompressed copies of shards, which can be read at any offset."""
 
+import errno
 import hashlib
 import os
 import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from tfpipe.files import PathLike, atomic_path
-from tfpipe.records import storage
+import numpy as np
+
+from tfpipe.files import PathLike, atomic_path, local_path
 from tfpipe.records.compression import BrokenStreamError, file_pieces, uncompressed
 from tfpipe.records.framing import Fault
 from tfpipe.records.shard_file import ShardFile
@@ -28,17 +31,23 @@ class Copies:
     """With a `folder`, every shard is copied there on first use, and kept for later runs.
 
     Without one, only compressed shards are, into a nameless temporary file that vanishes with the process.
+    `is_short_of_room` says that one did not fit there.
     """
 
     def __init__(self, folder: PathLike | None = None) -> None:
-        self._folder = None if folder is None else Path(folder).expanduser().absolute()
+        self._folder = None if folder is None else local_path(folder).absolute()
         self._places: dict[str, Place] = {}
+        self.is_short_of_room = False
         self._start_in_this_process()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Copies, (self._folder,)
 
-    def place(self, file: ShardFile) -> Place:
+    def place(self, file: ShardFile, is_read_alone: bool) -> Place | None:
+        """None for a compressed shard that there is no room for.
+
+        One that `is_read_alone` may push the others out. A shuffle would only want those again at once.
+        """
         if not file.compression and not self._folder:
             return Place(file.path)
         if place := self._places.get(file.path):
@@ -47,10 +56,16 @@ class Copies:
             self._start_in_this_process()
         with self._locks.setdefault(file.path, threading.Lock()):
             place = self._places.get(file.path) or (
-                self._keep(file, self._folder) if self._folder else self._spool(file)
+                self._keep(file, self._folder) if self._folder else self._spool(file, is_read_alone)
             )
-            self._places[file.path] = place
+            if place:
+                self._places[file.path] = place
+            else:
+                self.is_short_of_room = True
         return place
+
+    def holds(self, file: ShardFile) -> bool:
+        return file.path in self._places
 
     def discard(self, file: ShardFile) -> str | None:
         """Removes a kept copy and returns its path, so that damage does not outlive a sound original."""
@@ -66,21 +81,32 @@ class Copies:
         self._current: _Spool | None = None
 
     def _keep(self, file: ShardFile, folder: Path) -> Place:
-        identity = repr((file.path, file.size, file.checksum, storage.modified_ns(file.path)))
+        identity = repr((file.path, file.size, file.known_checksum, file.stamp.modified_ns))
         target = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.tfrecords"
         if not target.exists() or target.stat().st_size != file.raw_size:
             with atomic_path(target) as staged, staged.open("wb") as copy:
                 _copy(file, copy, 0)
         return Place(str(target))
 
-    def _spool(self, file: ShardFile) -> Place:
+    def _spool(self, file: ShardFile, may_evict: bool) -> Place | None:
         with self._spool_lock:
-            # A full spool is dropped whole, so a data set larger than the disk can still be read.
-            if self._current is None or self._current.size + file.raw_size > self._current.limit:
-                self._current, self._places = _Spool(), {}
+            self._current = self._current or _Spool()
+            if may_evict and self._current.room < file.raw_size <= self._current.limit:
+                self._current, self._places = None, {}  # First, so that the next one counts the space that is freed.
+                self._current = _Spool()
             spool, offset = self._current, self._current.size
+            if spool.room < file.raw_size:
+                return None
             spool.size += file.raw_size
-        _copy(file, spool.file, offset)
+        try:
+            _copy(file, spool.file, offset)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            with self._spool_lock:  # Others have filled the disk meanwhile, and get it back.
+                self._current, self._places = _Spool(), {}
+                self._current.limit = 0
+            return None
         return Place(f"/dev/fd/{spool.file.fileno()}", offset, spool)
 
 
@@ -90,16 +116,40 @@ class _Spool:
         self.size, self.limit = 0, shutil.disk_usage(tempfile.gettempdir()).free // 2
         weakref.finalize(self, self.file.close).atexit = False
 
+    @property
+    def room(self) -> int:
+        return self.limit - self.size
+
+
+def inflate_spans(file: ShardFile, spans: np.ndarray, out: np.ndarray) -> None:
+    """Reads `spans` [n, (offset, size, place in `out`)] with no copy, by inflating the shard up to the last of them."""
+    starts, stops = spans[:, 0], spans[:, 0] + spans[:, 1]
+    for first, piece in _raw_pieces(file):
+        end = first + len(piece)
+        for start, size, place in spans[(starts < end) & (stops > first)].tolist():
+            low, high = max(start, first), min(start + size, end)
+            out[place + low - start : place + high - start] = np.frombuffer(piece, np.uint8, high - low, low - first)
+        if end >= stops.max():
+            return
+
 
 def _copy(file: ShardFile, target: IO[bytes], offset: int) -> None:
+    for first, piece in _raw_pieces(file):
+        written = 0
+        while written < len(piece):
+            written += os.pwrite(target.fileno(), piece[written:], offset + first + written)
+    file.require_unchanged()
+
+
+def _raw_pieces(file: ShardFile) -> Iterator[tuple[int, bytes]]:
+    """The uncompressed shard as (offset, bytes)."""
     done = 0
     try:
         for piece in uncompressed(file_pieces(file.path), file.compression):
             if done + len(piece) > file.raw_size:
                 raise BrokenStreamError(f"it holds more than the {file.raw_size} bytes expected")
-            while piece:
-                written = os.pwrite(target.fileno(), piece, offset + done)
-                piece, done = piece[written:], done + written
+            yield done, piece
+            done += len(piece)
         if done < file.raw_size:
             raise BrokenStreamError(f"it holds {done} bytes, not the {file.raw_size} expected")
     except BrokenStreamError as error:

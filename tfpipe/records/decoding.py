@@ -1,28 +1,40 @@
 """Frames to NumPy values: one record, or a padded batch."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tfpipe.records import wire
 from tfpipe.records.columns import MisfitError, convert, cut_out, extract
-from tfpipe.records.features import LENGTH_SUFFIX, SHAPE_SUFFIX, STEP_LENGTHS_SUFFIX, Feature, Features, Layout
+from tfpipe.records.features import (
+    LENGTH_SUFFIX,
+    LIST_SUFFIX,
+    SHAPE_SUFFIX,
+    STEP_LENGTHS_SUFFIX,
+    Feature,
+    Features,
+    Layout,
+)
 from tfpipe.records.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES, Frames
 from tfpipe.records.padding import Batches, padded
 
-_NO_NAMES = np.empty((0, 2), np.int64)
+_NO_NAMES = np.empty((0, 3), np.int64)
 _NOT_AN_EXAMPLE = "it is not a tf.train.Example; features='raw' gives its bytes"
 
 
 class Decoder:
-    def __init__(self, features: Features, layout: Layout) -> None:
+    """`unread` names the records' other features, so that a feature list is never taken for its namesake."""
+
+    def __init__(self, features: Features, layout: Layout, unread: Iterable[str] = ()) -> None:
         self.features, self.layout = dict(features), layout
         stored = {name: name for name in features}
         if layout == Layout.SEQUENCE_EXAMPLE:
             stored = {name: name.removesuffix(STEP_LENGTHS_SUFFIX) for name in features}
         shapes = [name + SHAPE_SUFFIX for name, feature in features.items() if feature.needs_stored_shape]
-        self._hashes, self._columns = wire.sorted_hashes([*stored.values(), *shapes])
+        lists = [name for name in unread if name.endswith(LIST_SUFFIX)]
+        self._hashes, self._columns = wire.sorted_hashes([*stored.values(), *shapes, *lists])
         self._entries = [(name, features[name], self._columns[key], key != name) for name, key in stored.items()]
 
     def record(self, data: np.ndarray, start: int, size: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a file, folder, glob or list to the shard files that it means."""
 
-import logging
+import collections
+import itertools
 import os
 import posixpath
 import re
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike, natural_key
 from tfpipe.records import storage
-from tfpipe.records.compression import sniff
+from tfpipe.records.compression import has_later_header, sniff
+from tfpipe.records.framing import Fault
 from tfpipe.records.manifest import (
     INCOMPLETE,
     MANIFEST,
@@ -26,8 +28,8 @@ from tfpipe.records.staging import interrupted_files
 
 Paths = PathLike | Sequence[PathLike]
 
-_logger = logging.getLogger(__name__)
-_SERIES = re.compile(r"(.*)-\d+-of-(\d+)(.*)")
+_SERIES = re.compile(r"(.*)-(\d+)-of-(\d{1,9})(\D.*|)")
+_ARCHIVE = re.compile(r".*\.(tar|tgz|gz|zip|7z|rar|zst|lz4|xz|bz2)", re.I)
 # A file with such a name is read even where it does not begin as a record does, so that damage is reported.
 _SHARD_LIKE = re.compile(r".*(\.(tfrecords?|tfrec|tfr|records?)(-\d+)?|-\d+-of-\d+)(\.(gz|gzip|zlib|zz|z))?", re.I)
 
@@ -57,6 +59,30 @@ def find_shards(paths: Paths, use_manifests: bool = True) -> list[Found]:
     """In the order given; a folder or glob in natural name order."""
     finder = _Finder(use_manifests)
     return [found for path in _listed(paths) for found in finder.expand(_absolute(path))]
+
+
+def missing_shards(paths: Paths, found: Sequence[Found]) -> list[Fault]:
+    """For each series such as `train-00001-of-00004`, the members that are not there. A file named alone has none."""
+    if [item.path for item in found] == list(map(_absolute, _listed(paths)))[:1]:
+        return []
+    series: dict[tuple[str, str, str], dict[int, str]] = collections.defaultdict(dict)
+    for item in found:
+        if match := _SERIES.fullmatch(item.path):
+            series[match[1], match[3], match[4]][int(match[2])] = match[2]
+    faults = []
+    for (stem, count, suffix), members in series.items():
+        if len(members) >= int(count):
+            continue
+        folder, prefix = posixpath.split(stem)
+        beside = filter(None, map(_SERIES.fullmatch, storage.names_in(folder)))
+        present = {int(m[2]) for m in beside if (m[1], m[3], m[4]) == (prefix, count, suffix)} | members.keys()
+        if (missing := int(count) - len(present)) > 0:
+            # Some writers count from 1.
+            first = next(number for number in itertools.count(int(int(count) in present)) if number not in present)
+            path = f"{stem}-{first:0{min(map(len, members.values()))}}-of-{count}{suffix}"
+            others = f", as are {missing - 1} more of the {int(count)}" if missing > 1 else ""
+            faults.append(Fault(path, f"the file is missing{others}"))
+    return faults
 
 
 def by_split(paths: Paths) -> dict[str, Paths]:
@@ -110,16 +136,20 @@ class _Finder:
             raise InputError(f"{folder} holds the data sets {', '.join(splits)}; give one of them, such as {example}.")
         if not found:
             raise NoRecordsError(f"{folder}: looked for {MANIFEST} and for TFRecord files, and found neither.")
-        _warn_of_gaps([item.path for item in found])
         return found
 
     def _shards_among(self, paths: list[str]) -> list[Found]:
         def is_shard(found: Found) -> bool:
-            return bool(found.shard or _SHARD_LIKE.fullmatch(found.path) or sniff(found.path)[1])
+            if found.shard or _SHARD_LIKE.fullmatch(found.path) or sniff(found.path)[1]:
+                return True
+            return not _ARCHIVE.fullmatch(found.path) and has_later_header(found.path)
 
         files = [self._file(path) for path in paths]
         verdicts = storage.for_each(is_shard, files, any(map(storage.is_remote, paths)))
-        return [found for found, verdict in zip(files, verdicts, strict=True) if verdict]
+        # `data_3` beside the shards `data_1` and `data_2` is a shard too, whatever has become of it.
+        patterns = [re.sub(r"\d+", "0", path) for path in paths]
+        of_shards = set(itertools.compress(patterns, verdicts))
+        return [found for found, pattern in zip(files, patterns, strict=True) if pattern in of_shards]
 
     def _file(self, path: str) -> Found:
         folder, name = posixpath.split(path)
@@ -142,7 +172,7 @@ def _listed(paths: Paths) -> list[str]:
 
 
 def _absolute(path: str) -> str:
-    return path if storage.is_remote(path) else os.path.abspath(Path(path).expanduser())  # noqa: PTH100
+    return path if storage.is_remote(path) else os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
 def _holds_a_data_set(folder: str) -> bool:
@@ -170,10 +200,3 @@ def _refuse_if_incomplete(folder: str) -> None:
         raise InputError(
             f"{folder} is marked {INCOMPLETE}: its writer was stopped, or is still at work. Write it again."
         )
-
-
-def _warn_of_gaps(paths: list[str]) -> None:
-    series = [match.groups() for path in paths if (match := _SERIES.fullmatch(path))]
-    for stem, count, suffix in set(series):
-        if (present := series.count((stem, count, suffix))) < int(count):
-            _logger.warning("%s-*-of-%s%s: only %d of these files are there.", stem, count, suffix, present)

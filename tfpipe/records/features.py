@@ -14,6 +14,7 @@ from tfpipe.errors import InputError
 SHAPE_SUFFIX = "/shape"
 LENGTH_SUFFIX = "/length"
 STEP_LENGTHS_SUFFIX = "/step_lengths"
+LIST_SUFFIX = "/feature_list"  # For a SequenceExample's list that shares its name with a feature of the context.
 VALID = "valid"
 _MAX_RANK = 32
 _MAX_VALUES = 2**31

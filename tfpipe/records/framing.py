@@ -21,6 +21,7 @@ FINDINGS = {
     BAD_PAYLOAD: "the record's data fails its checksum",
     WRONG_LENGTH: "the record's length differs from the index",
 }
+REMEDY = "Restore the file, or save the sound records with `tfpipe repair`."
 
 
 class DamageError(InputError):
@@ -40,7 +41,7 @@ class Fault(NamedTuple):
         return f"{self.shard}:{place} {self.problem}"
 
     def error(self) -> DamageError:
-        return DamageError(f"{self}. Restore the file, or save the sound records with `tfpipe repair`.")
+        return DamageError(f"{self}. {REMEDY}")
 
 
 class Frames(NamedTuple):

@@ -4,14 +4,12 @@ Offsets are [records + 1], in uncompressed bytes, and end with the file's uncomp
 """
 
 import io
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tfpipe.files import write_whole
 from tfpipe.records import storage
-from tfpipe.records.compression import file_pieces, uncompressed
+from tfpipe.records.compression import uncompressed
 from tfpipe.records.framing import FRAME_BYTES, Fault, Frames
 from tfpipe.records.manifest import INDEX_ENTRY, Shard
 from tfpipe.records.scanning import scan
@@ -32,7 +30,7 @@ def stored_offsets(folder: str, shard: Shard) -> np.ndarray | None:
 def dali_offsets(path: str, size: int) -> np.ndarray | None:
     """From the index beside a plain file. None where there is none that fits it."""
     index = path + DALI_SUFFIX
-    if not storage.exists(index) or storage.modified_ns(index) < storage.modified_ns(path):
+    if not storage.exists(index) or storage.stamp_of(index).modified_ns < storage.stamp_of(path).modified_ns:
         return None
     try:
         numbers = np.array(storage.read_bytes(index, 2 * size).split(), np.int64)
@@ -41,17 +39,19 @@ def dali_offsets(path: str, size: int) -> np.ndarray | None:
     return _if_plausible(np.append(numbers[::2], numbers[-2:].sum()), size)
 
 
-def save_dali_index(offsets: np.ndarray, target: Path) -> None:
+def dali_index(offsets: np.ndarray) -> bytes:
     """A line for each record: its offset and its size, frame included."""
     lines = io.StringIO()
     np.savetxt(lines, np.stack([offsets[:-1], np.diff(offsets)], axis=1), "%d")
-    write_whole(target, lines.getvalue().encode())
+    return lines.getvalue().encode()
 
 
-def scanned_offsets(path: str, compression: str | None, visit: Callable[[Frames], None] | None = None) -> np.ndarray:
+def scanned_offsets(
+    path: str, pieces: Iterable[bytes], compression: str | None, visit: Callable[[Frames], None] | None = None
+) -> np.ndarray:
     """Raises at the first fault."""
     sizes = [np.zeros(1, np.int64)]
-    for found in scan(path, uncompressed(file_pieces(path), compression)):
+    for found in scan(path, uncompressed(pieces, compression)):
         if isinstance(found, Fault):
             raise found.error()
         sizes.append(found.sizes)

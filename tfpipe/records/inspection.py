@@ -9,6 +9,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
+from tfpipe.output_folder import OutputFolder
 from tfpipe.records import indexes, storage
 from tfpipe.records.discovery import Paths
 from tfpipe.records.features import Feature, Layout
@@ -70,8 +71,9 @@ def write_dali_index(path: Paths, out: PathLike | None = None) -> list[Path]:
         targets.append(Path(folder if out is None else out, name + indexes.DALI_SUFFIX))
     if len(set(targets)) < len(targets):
         raise InputError(f"{store.name}: two files have the same name; index them into separate folders.")
+    folders = {folder: OutputFolder(folder) for folder in {target.parent for target in targets}}
     for number, target in enumerate(targets):
-        indexes.save_dali_index(store.offsets(number), target)
+        folders[target.parent].write(target.name, indexes.dali_index(store.offsets(number)))
     return targets
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, write_whole
 from tfpipe.records import storage
 from tfpipe.records.features import Feature, Layout
 from tfpipe.records.framing import FRAME_BYTES, DamageError, Fault
@@ -77,7 +77,7 @@ class Manifest:
             "metadata": self.metadata,
             "shards": [dataclasses.asdict(shard) for shard in self.shards],
         }
-        (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n")
+        write_whole(folder / MANIFEST, json.dumps(document, indent=1).encode() + b"\n")
 
     @classmethod
     def load(cls, folder: PathLike) -> "Manifest":

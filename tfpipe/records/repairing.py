@@ -1,12 +1,11 @@
 """Saving the sound records of damaged files as a new data set."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, local_path, real_path
 from tfpipe.progress import progress
-from tfpipe.records.discovery import Found, Paths, by_split, describe
+from tfpipe.records.discovery import Found, Paths, describe
 from tfpipe.records.framing import Fault
 from tfpipe.records.schema import Schema
 from tfpipe.records.shard_writer import Piece, save_shard
@@ -19,15 +18,15 @@ def repair(path: Paths, out: PathLike) -> Verification:
 
     `path` is what `verify` takes, and is only read. Intact files with no manifest become an indexed data set.
     """
-    parts = {split: find_despite_damage(part) for split, part in by_split(path).items()}
-    splits = [split for split in parts if split]
-    sources = {Path(item.folder).resolve() for found, _ in parts.values() for item in found}
-    if sources & {Path(out, split).expanduser().resolve() for split in ["", *splits]}:
+    out, parts = local_path(out), find_despite_damage(path)
+    splits = [split for split, part in parts.items() if split and part.found]
+    sources = {real_path(item.folder) for found, _ in parts.values() for item in found}
+    if sources & {real_path(out / split) for split in ["", *splits]}:
         raise InputError(f"{out} holds the files to repair, which are never changed; give a new folder.")
     records, all_faults = 0, []
     with Staging(out, splits) as staging:
         for split, (found, faults) in parts.items():
-            records += _save(found, faults, staging, split)
+            records += _save(found, faults, staging, split) if found else 0
             all_faults += faults
         if not records:
             raise InputError(f"{describe(path)}: no sound record was found, so nothing was written.")

@@ -1,20 +1,21 @@
 """What is known of one file once it has been opened."""
 
+import collections
+import contextlib
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 
-import google_crc32c
 import numpy as np
 
 from tfpipe.records import indexes, storage
-from tfpipe.records.compression import sniff
+from tfpipe.records.compression import ChecksummedPieces, file_pieces, sniff
 from tfpipe.records.discovery import Found
-from tfpipe.records.framing import Fault
+from tfpipe.records.framing import REMEDY, DamageError, Fault
 from tfpipe.records.manifest import Shard
 from tfpipe.records.survey import Survey
 
 _logger = logging.getLogger(__name__)
-_CHECKSUM_HEAD_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,35 @@ class ShardFile:
     path: str
     compression: str | None
     records: int
-    size: int
     raw_size: int
-    checksum: int
+    stamp: storage.Stamp
+    known_checksum: int | None
     found: Found
+
+    @property
+    def size(self) -> int:
+        return self.stamp.size
+
+    @cached_property
+    def checksum(self) -> int:
+        """The CRC-32C of the whole file. Where an index spared the scan, the file is read for it now."""
+        if self.known_checksum is not None:
+            return self.known_checksum
+        pieces = ChecksummedPieces(self.path)
+        collections.deque(pieces, maxlen=0)
+        self.require_unchanged()
+        return pieces.checksum
+
+    def require_unchanged(self, symptom: Exception | None = None) -> None:
+        """Called after a read, it shows that what was read came from the file that was opened."""
+        with contextlib.suppress(FileNotFoundError):
+            if storage.stamp_of(self.path) == self.stamp:
+                return
+        finding = str(symptom).removesuffix(REMEDY) if isinstance(symptom, DamageError) else ""
+        raise DamageError(
+            f"{finding}{self.path} has been changed or removed since it was opened. Open the data again once it is "
+            "whole, and while it is being read, write new data to another folder."
+        ) from None
 
     def load_offsets(self) -> np.ndarray:
         """Of a file that a manifest lists."""
@@ -33,7 +59,7 @@ class ShardFile:
         offsets = indexes.stored_offsets(self.found.folder, self.found.shard)
         if offsets is None:
             _logger.warning("%s: its index is missing or damaged, so the file is scanned instead.", self.path)
-            offsets = indexes.scanned_offsets(self.path, self.compression)
+            offsets = indexes.scanned_offsets(self.path, file_pieces(self.path), self.compression)
         if len(offsets) - 1 != self.records or offsets[-1] != self.raw_size:
             raise Fault(self.path, count_problem(len(offsets) - 1, self.records)).error()
         return offsets
@@ -41,24 +67,22 @@ class ShardFile:
 
 def open_listed(found: Found, shard: Shard) -> ShardFile:
     """Checks the size alone, which is enough to catch a missing or short file before training starts."""
-    if fault := size_fault(found, shard):
-        raise fault.error()
-    return ShardFile(found.path, shard.compression, shard.records, shard.size, shard.raw_size, shard.crc32c, found)
+    with contextlib.suppress(FileNotFoundError):
+        if (stamp := storage.stamp_of(found.path)).size == shard.size:
+            return ShardFile(found.path, shard.compression, shard.records, shard.raw_size, stamp, shard.crc32c, found)
+    raise (size_fault(found, shard) or Fault(found.path, "the file is being replaced")).error()
 
 
 def open_unlisted(found: Found, survey: Survey) -> tuple[ShardFile, np.ndarray, bool]:
     """(the file, its offsets, whether the survey saw its records)."""
-    size, (compression, _) = storage.size_of(found.path), sniff(found.path)
-    offsets = None if compression else indexes.dali_offsets(found.path, size)
-    is_scanned = offsets is None
+    stamp, (compression, _) = storage.stamp_of(found.path), sniff(found.path)
+    offsets, checksum = None if compression else indexes.dali_offsets(found.path, stamp.size), None
     if offsets is None:
-        offsets = indexes.scanned_offsets(found.path, compression, survey.add)
-    checksum = google_crc32c.value(offsets.tobytes() + storage.read_bytes(found.path, _CHECKSUM_HEAD_BYTES))
-    return (
-        ShardFile(found.path, compression, len(offsets) - 1, size, int(offsets[-1]), checksum, found),
-        offsets,
-        is_scanned,
-    )
+        pieces = ChecksummedPieces(found.path)
+        offsets = indexes.scanned_offsets(found.path, pieces, compression, survey.add)
+        checksum = pieces.checksum
+    file = ShardFile(found.path, compression, len(offsets) - 1, int(offsets[-1]), stamp, checksum, found)
+    return file, offsets, checksum is not None
 
 
 def size_fault(found: Found, shard: Shard) -> Fault | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -10,12 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, local_path, real_path
+from tfpipe.output_folder import inside
 from tfpipe.records import storage
 from tfpipe.records.features import Features, Layout
 from tfpipe.records.manifest import INCOMPLETE, MANIFEST, Manifest, Shard, checked_metadata, find_manifest, shard_name
 
-_STAGING = ".staging"
+_STAGING = ".tfpipe-staging"
+_COARSEST_TICK_NS = 2 * 10**9  # Of any file system's clock.
 
 
 class Staging:
@@ -25,20 +28,22 @@ class Staging:
     """
 
     def __init__(self, out: PathLike, splits: Sequence[str] = (), *, delete: bool = False) -> None:
-        if storage.is_remote(os.fspath(out)):
-            raise InputError(f"{out}: data sets are written to local folders; write there, then copy the folder.")
         for split in splits:
             if not split or split.startswith(".") or "/" in split:
                 raise InputError(f"a split cannot be named {split!r}; use a plain folder name such as 'train'.")
-        self._out, self._splits, self._delete = Path(out).expanduser().resolve(), tuple(splits), delete
+        self._out, self._splits, self._delete = real_path(local_path(out)), tuple(splits), delete
         self._manifests: dict[str, Manifest] = {}
         # A folder that exists may be a mount point, into which nothing can be renamed from outside.
-        self._root = self._out / _STAGING if self._out.exists() else self._out.with_name(f".{self._out.name}{_STAGING}")
+        if self._out.exists():
+            self._root = inside(self._out, _STAGING)
+        else:
+            digest = hashlib.sha256(os.fsencode(self._out.name)).hexdigest()[:16]  # The name itself may be too long.
+            self._root = inside(self._out.parent, f"{_STAGING}-{digest}")
         self._files = self._root / "files"
 
     def __enter__(self) -> Self:
-        if self._out.exists() and not self._out.is_dir():
-            raise InputError(f"{self._out} is a file; a data set needs a folder.")
+        if os.path.lexists(self._out) and not self._out.is_dir():
+            raise InputError(f"{self._out} is a file, or a link that leads nowhere; a data set needs a folder.")
         self._replaceable_files()
         self._root.mkdir(parents=True, exist_ok=True)
         self._lock = (self._root / "lock").open("w")
@@ -99,6 +104,7 @@ class Staging:
                 raise InputError(f"{self._out / name} is in the way, and no manifest lists it; move it first.")
         if old:
             for name in new:
+                _stamp_apart(self._files / name, self._out / name)
                 _flush_to_disk(self._files / name)
         self._swap(old, new)
 
@@ -121,10 +127,14 @@ class Staging:
         """Relative to `out`. Refuses where there is a data set to lose and no leave to delete it."""
         if not self._out.exists():
             return set()
+        for split in self._splits:
+            if inside(self._out, split).is_symlink():
+                raise InputError(f"{self._out / split} is a link to another folder in {self._out}; remove the link.")
         if (self._out / INCOMPLETE).exists():
-            return interrupted_files(str(self._out))
+            return {file for file in interrupted_files(str(self._out)) if not (self._out / file.parent).is_symlink()}
         files = set()
-        children = [child.name for child in self._out.iterdir() if os.access(child / MANIFEST, os.R_OK)]
+        own_children = (child for child in self._out.iterdir() if not child.is_symlink())
+        children = [child.name for child in own_children if os.access(child / MANIFEST, os.R_OK)]
         for name in ["", *children]:
             manifest = find_manifest(str(self._out / name))
             is_written = name in (self._splits or ("",))
@@ -145,7 +155,7 @@ def interrupted_files(folder: str) -> set[Path]:
     marker = storage.join(folder, INCOMPLETE)
     try:
         files = {Path(name) for name in json.loads(storage.read_bytes(marker, storage.size_of(marker)))["files"]}
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         files = {Path()}
     if not all(len(file.parts) <= 2 and file.parts[:1] not in (("..",), ("/",)) and _is_ours(file) for file in files):
         raise InputError(f"{marker} marks the folder as unfinished, and is not tfpipe's; choose another folder.")
@@ -154,6 +164,12 @@ def interrupted_files(folder: str) -> set[Path]:
 
 def _is_ours(file: Path) -> bool:
     return file.name == MANIFEST or file.name.startswith("part-")
+
+
+def _stamp_apart(new: Path, old: Path) -> None:
+    """Readers know a shard by its size and time, and a quick rewrite can fall within one tick of the clock."""
+    if old.exists() and (stamp := storage.stamp_of(str(new))) == storage.stamp_of(str(old)):
+        os.utime(new, ns=(stamp.modified_ns + _COARSEST_TICK_NS,) * 2)
 
 
 def _flush_to_disk(path: Path) -> None:

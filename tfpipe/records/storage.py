@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba import types
@@ -43,11 +43,22 @@ def is_folder(path: str) -> bool:
 
 
 def size_of(path: str) -> int:
-    return _remotely("stat", path).length if is_remote(path) else Path(path).stat().st_size
+    return stamp_of(path).size
 
 
-def modified_ns(path: str) -> int:
-    return _remotely("stat", path).mtime_nsec if is_remote(path) else Path(path).stat().st_mtime_ns
+class Stamp(NamedTuple):
+    """Differs once a file has been rewritten or replaced. The inode is left out, as mounted buckets renumber theirs."""
+
+    size: int
+    modified_ns: int
+
+
+def stamp_of(path: str) -> Stamp:
+    if is_remote(path):
+        status = _remotely("stat", path)
+        return Stamp(status.length, status.mtime_nsec)
+    status = os.stat(path)  # noqa: PTH116
+    return Stamp(status.st_size, status.st_mtime_ns)
 
 
 def names_in(folder: str) -> list[str]:

@@ -1,9 +1,12 @@
 """A data set's files as one run of numbered, checked, undecoded records."""
 
 import bisect
+import contextlib
 import copy
 import itertools
+import logging
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -11,25 +14,30 @@ import numpy as np
 
 from tfpipe.files import PathLike
 from tfpipe.records import framing, storage
-from tfpipe.records.copies import Copies
-from tfpipe.records.discovery import Paths, describe, find_shards
-from tfpipe.records.framing import FINDINGS, Fault, Frames
+from tfpipe.records.copies import Copies, inflate_spans
+from tfpipe.records.discovery import Paths, describe, find_shards, missing_shards
+from tfpipe.records.framing import FINDINGS, DamageError, Fault, Frames
 from tfpipe.records.schema import Schema
 from tfpipe.records.shard_file import ShardFile, open_listed, open_unlisted
 
+_logger = logging.getLogger(__name__)
 _PARALLEL_READS = 8
 _BYTES_A_READER = 4 << 20
 _SURVEY_BYTES = 256 << 20
+_WITNESSES = 4
 
 
 class Store:
     def __init__(self, paths: Paths) -> None:
         self.name, found = describe(paths), find_shards(paths)
+        for fault in missing_shards(paths, found):
+            _logger.warning("%s, so only a part of the data is read.", fault)
         self.schema, self._copies = Schema(found), Copies()
         is_remote = any(storage.is_remote(item.path) for item in found)
         listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, is_remote)
         unlisted = {at: open_unlisted(item, self.schema.survey) for at, item in enumerate(found) if not item.shard}
         self.files: list[ShardFile] = [file or unlisted[at][0] for at, file in enumerate(listed)]
+        self._witnesses = _witnesses(self.files)
         # The number of each file's first record, then the total.
         self.firsts = [0, *itertools.accumulate(file.records for file in self.files)]
         self.raw_size = sum(file.raw_size for file in self.files)
@@ -63,20 +71,29 @@ class Store:
         record = number - self.firsts[file]
         return Fault(self.files[file].path, problem, record, int(self.offsets(file)[record]))
 
+    def require_unchanged(self) -> None:
+        """For a reader in another process, of which it is not known which files it has read."""
+        for file in self._witnesses:
+            file.require_unchanged()
+
     def read_one(self, number: int) -> np.ndarray:
-        """One frame, without the fixed costs of `read`."""
-        file = bisect.bisect_right(self.firsts, number) - 1
-        place = self._copies.place(self.files[file])
-        if self._has_offsets[file] and not storage.is_remote(place.path):
-            start = self._offsets.item(number + file)
-            size = self._offsets.item(number + file + 1) - start
-            frame, descriptor = np.empty(size, np.uint8), os.open(place.path, os.O_RDONLY)
-            try:
-                delivered = os.preadv(descriptor, [frame.data], place.offset + start)
-            finally:
-                os.close(descriptor)
-            if delivered == size and framing.check_frame(frame, 0, size) == framing.SOUND:
-                return frame
+        """One frame, without the fixed costs of `read`, which is left to explain any failure."""
+        at = bisect.bisect_right(self.firsts, number) - 1
+        file = self.files[at]
+        with contextlib.suppress(DamageError, FileNotFoundError):
+            place = self._has_offsets[at] and self._copies.place(file, is_read_alone=True)
+            if place and not storage.is_remote(place.path):
+                start = self._offsets.item(number + at)
+                size = self._offsets.item(number + at + 1) - start
+                frame, descriptor = np.empty(size, np.uint8), os.open(place.path, os.O_RDONLY)
+                try:
+                    delivered = os.preadv(descriptor, [frame.data], place.offset + start)
+                    status = os.fstat(descriptor)
+                finally:
+                    os.close(descriptor)
+                is_same = place.path != file.path or (status.st_size, status.st_mtime_ns) == file.stamp
+                if is_same and delivered == size and framing.check_frame(frame, 0, size) == framing.SOUND:
+                    return frame
         return self.read(np.array([number])).data
 
     def read(self, numbers: np.ndarray) -> Frames:
@@ -84,32 +101,49 @@ class Store:
         order = np.argsort(numbers)
         ascending = numbers[order]
         files = np.searchsorted(self.firsts, ascending, "right") - 1
-        starts, sizes = self.places(ascending, files)
+        touched = [self.files[at] for at in files[np.diff(files, prepend=-1) != 0].tolist()]
+        try:
+            frames = self._read_ascending(ascending, files, len(touched))
+        except (DamageError, FileNotFoundError) as error:
+            for file in touched:
+                file.require_unchanged(error)
+            raise
+        for file in _witnesses([file for file in touched if not self._copies.holds(file)]):
+            file.require_unchanged()
+        rows = np.empty_like(order)
+        rows[order] = np.arange(len(order))
+        return frames.select(rows)
+
+    def _read_ascending(self, numbers: np.ndarray, files: np.ndarray, touched: int) -> Frames:
+        starts, sizes = self.places(numbers, files)
         frames = Frames.empty(sizes)
-        readers = int(np.clip(len(frames.data) // _BYTES_A_READER, 1, min(_PARALLEL_READS, len(numbers))))
+        # Readers that share a shard without a copy would each inflate it from its start.
+        most = min(_PARALLEL_READS, touched if self._copies.is_short_of_room else len(numbers))
+        readers = int(np.clip(len(frames.data) // _BYTES_A_READER, 1, most))
         parts = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, len(numbers), readers + 1).astype(int))]
 
         def fetch(part: slice) -> None:
-            self._fetch(ascending[part], files[part], starts[part], frames.select(part))
+            self._fetch(numbers[part], files[part], starts[part], frames.select(part), touched == 1)
 
         if readers == 1:
             fetch(parts[0])
         else:
             with ThreadPoolExecutor(readers, "tfpipe-read") as pool:
                 list(pool.map(fetch, parts))
-        rows = np.empty_like(order)
-        rows[order] = np.arange(len(order))
-        return frames.select(rows)
+        return frames
 
-    def _fetch(self, numbers: np.ndarray, files: np.ndarray, starts: np.ndarray, frames: Frames) -> None:
+    def _fetch(self, numbers: np.ndarray, files: np.ndarray, starts: np.ndarray, frames: Frames, alone: bool) -> None:
         run_starts = np.flatnonzero(np.diff(numbers + files, prepend=-2) != 1)
         touched, run_files = np.unique(files[run_starts], return_inverse=True)
-        places = [self._copies.place(self.files[file]) for file in touched.tolist()]
-        offsets = starts[run_starts] + np.array([place.offset for place in places])[run_files]
+        places = [self._copies.place(self.files[file], alone) for file in touched.tolist()]
+        offsets = starts[run_starts] + np.array([place.offset if place else 0 for place in places])[run_files]
         sizes = np.add.reduceat(frames.sizes, run_starts)
         spans = np.stack([run_files, offsets, sizes, frames.starts[run_starts]], axis=1)
-        delivered = storage.read_spans([place.path for place in places], spans, frames.data)
-        if len(short := np.flatnonzero(delivered < sizes)):
+        for at in (at for at, place in enumerate(places) if not place):
+            inflate_spans(self.files[touched[at]], spans[spans[:, 0] == at, 1:], frames.data)
+            spans = spans[spans[:, 0] != at]
+        delivered = storage.read_spans([place.path if place else "" for place in places], spans, frames.data)
+        if len(short := np.flatnonzero(delivered < spans[:, 2])):
             end = spans[short[0], 3] + delivered[short[0]]
             row, finding = np.searchsorted(frames.starts, end, "right") - 1, framing.CUT_SHORT
         else:
@@ -129,3 +163,12 @@ class Store:
         for file in files:
             if len(numbers := np.arange(self.firsts[file], self.firsts[file + 1], stride)):
                 self.schema.survey.add(self.read(numbers))
+
+
+def _witnesses(files: Sequence[ShardFile]) -> list[ShardFile]:
+    """The files to look at for a change, since each look waits for the GIL: one of each folder, and a few others.
+
+    One is enough to notice tfpipe's writer, which removes all old shards before the first new one appears.
+    """
+    chosen = [*{file.path.rpartition("/")[0]: file for file in files}.values(), *files[:: len(files) // _WITNESSES + 1]]
+    return list({file.path: file for file in chosen}.values())

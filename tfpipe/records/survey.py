@@ -6,7 +6,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.records import wire
-from tfpipe.records.features import RAW_FEATURES, STEP_LENGTHS_SUFFIX, Feature, Layout
+from tfpipe.records.features import LIST_SUFFIX, RAW_FEATURES, STEP_LENGTHS_SUFFIX, Feature, Layout
 from tfpipe.records.framing import Frames
 
 MAX_FEATURES = 10_000
@@ -15,6 +15,7 @@ _TABLE_CELLS = 1 << 16
 
 @dataclass
 class _Tally:
+    is_list: bool
     kinds: set[int] = field(default_factory=set)
     # Values in a step of a sequence, or -1 where the steps of one record differ.
     step_widths: set[int] = field(default_factory=set)
@@ -30,7 +31,7 @@ class Survey:
         self._all_examples = True
 
     def add(self, frames: Frames) -> None:
-        done, new_names = 0, np.empty((MAX_FEATURES + 1, 2), np.int64)
+        done, new_names = 0, np.empty((MAX_FEATURES + 1, 3), np.int64)
         while done < len(frames.sizes) and self._all_examples and len(self._tallies) <= MAX_FEATURES:
             part = frames.select(slice(done, done + max(1, _TABLE_CELLS // max(1, len(self._hashes)))))
             table = np.zeros((len(part.sizes), len(self._hashes), wire.FIELDS), np.int64)
@@ -59,7 +60,7 @@ class Survey:
         if len(self._tallies) > MAX_FEATURES:
             raise InputError(f"{place}: there are over {MAX_FEATURES} features; name the ones to read in features=.")
         features = {}
-        for name, tally in sorted(self._tallies.items()):
+        for name, tally in sorted((self._name_of(key), tally) for key, tally in self._tallies.items()):
             dtypes = [wire.KIND_NAMES[kind] for kind in sorted(tally.kinds)] or ["bytes"]
             if len(dtypes) > 1:
                 raise InputError(
@@ -75,9 +76,15 @@ class Survey:
                 features[name + STEP_LENGTHS_SUFFIX] = Feature("int64", (None,))
         return features
 
+    def _name_of(self, key: str) -> str:
+        """A feature list keeps its suffix only where the context has taken its name."""
+        name = key.removesuffix(LIST_SUFFIX)
+        return name if self._tallies[key].is_list and name not in self._tallies else key
+
     def _learn_names(self, data: np.ndarray, spans: np.ndarray) -> None:
         try:
-            self._tallies |= {data[start:stop].tobytes().decode(): _Tally() for start, stop in spans.tolist()}
+            for start, stop, is_list in spans.tolist():
+                self._tallies[data[start:stop].tobytes().decode() + LIST_SUFFIX * is_list] = _Tally(bool(is_list))
         except UnicodeDecodeError:
             self._all_examples = False
         self._hashes, self._columns = wire.sorted_hashes(list(self._tallies))

@@ -1,18 +1,19 @@
 """Checking every byte of a data set: both CRCs of each record, and each file against the manifest and its index."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import google_crc32c
 import numpy as np
 
 from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
 from tfpipe.records import indexes, storage
-from tfpipe.records.compression import file_pieces, sniff, uncompressed
-from tfpipe.records.discovery import Found, Paths, by_split, find_shards
+from tfpipe.records.compression import ChecksummedPieces, sniff, uncompressed
+from tfpipe.records.discovery import Found, NoRecordsError, Paths, by_split, find_shards, missing_shards
 from tfpipe.records.framing import Fault, Frames
-from tfpipe.records.manifest import DamagedManifestError
+from tfpipe.records.manifest import MANIFEST, DamagedManifestError, has_our_indexes
 from tfpipe.records.scanning import scan
 from tfpipe.records.shard_file import count_problem, size_fault
 
@@ -26,13 +27,17 @@ class Verification:
     faults: list[Fault]
 
 
+class FoundSplit(NamedTuple):
+    """Its files, and what is known to be wrong before any of them is read."""
+
+    found: list[Found]
+    faults: list[Fault]
+
+
 def verify(path: Paths) -> Verification:
     """Takes what `Records` takes, or a folder of splits."""
-    found, faults = [], []
-    for part in by_split(path).values():
-        shards, manifest_faults = find_despite_damage(part)
-        found += shards
-        faults += manifest_faults
+    parts = find_despite_damage(path).values()
+    found, faults = [item for part in parts for item in part.found], [fault for part in parts for fault in part.faults]
     records = 0
     with progress("Verifying shards", len(found)) as advance:
         for sound, shard_faults in map_in_order(_verify_shard, found):
@@ -42,11 +47,39 @@ def verify(path: Paths) -> Verification:
     return Verification(records, len(found), faults)
 
 
-def find_despite_damage(path: Paths) -> tuple[list[Found], list[Fault]]:
+def find_despite_damage(path: Paths) -> dict[str, FoundSplit]:
+    """As `by_split`, and with the splits that the others' manifests list, even where nothing is left of them."""
+    folders = by_split(path)
+    if "" in folders:
+        return {"": _find(path, is_split=False)}
+    parts = {name: _find(folder, is_split=True) for name, folder in folders.items()}
+    for name, part in list(parts.items()):
+        manifest = part.found[0].manifest if part.found else None
+        # A split that was renamed or copied here says nothing about its new neighbours.
+        for other in manifest.splits if manifest and name in manifest.splits else ():
+            if other not in parts:
+                folder = storage.join(posixpath.dirname(part.found[0].folder), other)
+                lost = Fault(folder, f"the split is missing, though the manifest of {name} lists it")
+                parts[other] = _find(folder, is_split=True) if storage.is_folder(folder) else FoundSplit([], [lost])
+    return parts
+
+
+def _find(path: Paths, is_split: bool) -> FoundSplit:
     try:
-        return find_shards(path), []
+        found = find_shards(path)
     except DamagedManifestError as error:
-        return find_shards(path, use_manifests=False), [error.fault]
+        found, faults = find_shards(path, use_manifests=False), [error.fault]
+    except NoRecordsError:
+        if not is_split:
+            raise
+        return FoundSplit([], [Fault(str(path), "the split has lost its manifest and its shards")])
+    else:
+        folders = {item.folder for item in found if not item.manifest}
+        manifests = [
+            storage.join(folder, MANIFEST) for folder in sorted(folders) if is_split or has_our_indexes(folder)
+        ]
+        faults = [Fault(manifest, "the manifest is missing") for manifest in manifests if not storage.exists(manifest)]
+    return FoundSplit(found, faults + missing_shards(path, found))
 
 
 def examine(found: Found) -> Iterator[Frames | Fault]:
@@ -56,17 +89,14 @@ def examine(found: Found) -> Iterator[Frames | Fault]:
     if wrong_size and not storage.exists(found.path):
         yield wrong_size
         return
+    if not shard and not storage.size_of(found.path):
+        yield Fault(found.path, "the file is empty")
+        return
     offsets = indexes.stored_offsets(found.folder, shard) if shard else None
-    checksum = records = end = 0
+    records = end = 0
     is_damaged, index_fits = False, offsets is not None
-
-    def pieces() -> Iterator[bytes]:
-        nonlocal checksum
-        for piece in file_pieces(found.path):
-            checksum = google_crc32c.extend(checksum, piece)
-            yield piece
-
-    stream = uncompressed(pieces(), shard.compression if shard else sniff(found.path)[0])
+    pieces = ChecksummedPieces(found.path)
+    stream = uncompressed(pieces, shard.compression if shard else sniff(found.path)[0])
     for item in scan(found.path, stream, None if wrong_size else offsets):
         yield item
         if isinstance(item, Fault):
@@ -81,7 +111,7 @@ def examine(found: Found) -> Iterator[Frames | Fault]:
         yield wrong_size
     elif records != shard.records:
         yield Fault(found.path, count_problem(records, shard.records))
-    elif checksum != shard.crc32c or end != shard.raw_size:
+    elif pieces.checksum != shard.crc32c or end != shard.raw_size:
         yield Fault(found.path, "its records are sound, but it is not the file that the manifest describes")
     elif not index_fits:
         yield Fault(storage.join(found.folder, shard.index_name), "the index is missing or does not fit its shard")

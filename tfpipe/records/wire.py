@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.compiling import compiled, compiled_brief
+from tfpipe.records.features import LIST_SUFFIX
 from tfpipe.records.framing import FOOTER_BYTES, HEADER_BYTES
 from tfpipe.records.native import address_of, copy_bytes, load8, store64
 
@@ -22,6 +23,9 @@ FIELDS = 6
 VALUE_BYTES = (0, 16, 4, 8)
 FIELD_1, FIELD_2 = 0x0A, 0x12
 _UNPACKED_INTEGER, _UNPACKED_FLOAT = 0x08, 0x0D
+_VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
+_LIST_SUFFIX_BYTES = tuple(LIST_SUFFIX.encode())
+_FNV_PRIME = 1099511628211
 
 
 @compiled
@@ -48,6 +52,20 @@ def _field(at: int, end: int) -> tuple[int, int, int]:
     else:
         size, start = _varint(at + 1, end)
     return (tag, start, start + size) if 0 <= size <= end - start else (MALFORMED, end, end)
+
+
+@compiled
+def _after_unknown_field(at: int, end: int) -> int:
+    """Past `end` if it is malformed, or if it is field 1 or 2, which shows that the message is of another type."""
+    tag, at = _varint(at, end)
+    kind, size = tag & 7, -1
+    if kind == _VARINT:
+        size, at = 0, _varint(at, end)[1]
+    elif kind == _DELIMITED:
+        size, at = _varint(at, end)
+    elif kind in (_FIXED_64, _FIXED_32):
+        size = 8 if kind == _FIXED_64 else 4
+    return at + size if 2 < tag >> 3 < 1 << 29 and 0 <= size <= end - at else end + 1
 
 
 @compiled
@@ -107,7 +125,15 @@ def _hash(at: int, end: int) -> int:
     """64-bit FNV-1a."""
     value = -3750763034362895579
     for address in range(at, end):
-        value = (value ^ load8(address)) * 1099511628211
+        value = (value ^ load8(address)) * _FNV_PRIME
+    return value
+
+
+@compiled
+def _with_list_suffix(value: int) -> int:
+    """From a name's hash to that of the name with LIST_SUFFIX."""
+    for byte in _LIST_SUFFIX_BYTES:
+        value = (value ^ byte) * _FNV_PRIME
     return value
 
 
@@ -120,14 +146,18 @@ def name_hash(name: Any) -> int:
 def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others: Any) -> int:
     """Fills the zeroed `table` [features, FIELDS] for one frame, in the order of the sorted name `hashes`.
 
-    The start and stop of other names go into `others` while it has room. Returns how many did, or MALFORMED.
+    Other names go into `others` [n, (start, stop, is a feature list)] while it has room. Returns how many did, or
+    MALFORMED. A list belongs to its name with LIST_SUFFIX; without `others`, also to the bare name if that is free.
     """
     base = address_of(data)
     at, end = base + start + HEADER_BYTES, base + start + size - FOOTER_BYTES
     found = 0
     while at < end:
+        if load8(at) not in (FIELD_1, FIELD_2):
+            at = _after_unknown_field(at, end)
+            continue
         section, entry_at, at = _field(at, end)
-        if section not in (FIELD_1, FIELD_2):
+        if section == MALFORMED:
             return MALFORMED
         while entry_at < at:
             tag, part_at, entry_at = _field(entry_at, at)
@@ -143,10 +173,15 @@ def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others
                 else:
                     return MALFORMED
             key = _hash(name_start, name_stop)
-            column = _position(hashes, key)
+            column = _position(hashes, key if section == FIELD_1 else _with_list_suffix(key))
+            if column < 0 and section == FIELD_2 and not len(others):
+                column = _position(hashes, key)
+                if column >= 0 and table[column, START] and not table[column, STEPS]:
+                    continue
             if column < 0:
                 if found < len(others):
                     others[found, 0], others[found, 1] = name_start - base, name_stop - base
+                    others[found, 2] = section == FIELD_2
                     found += 1
                 continue
             if section == FIELD_1:
@@ -157,7 +192,7 @@ def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others
                 return MALFORMED
             for place, value in enumerate((kind, count, first, value_start - base, value_stop - base, steps)):
                 table[column, place] = value
-    return found
+    return found if at == end else MALFORMED
 
 
 @compiled

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, naming_errors
 from tfpipe.records.encoder import Encoder, Examples
 from tfpipe.records.features import Features
 from tfpipe.records.manifest import Manifest, Shard, checked_metadata
@@ -47,7 +47,8 @@ def write(
     with Staging(out, delete=delete) as staging, tempfile.TemporaryFile(dir=staging.folder()) as spool:
         sizes = [np.zeros(1, np.int64)]
         for frames in encoder.frames(examples):
-            spool.write(frames.data.data)
+            with naming_errors(out):
+                spool.write(frames.data.data)
             sizes.append(frames.sizes)
         offsets = np.cumsum(np.concatenate(sizes))
         if len(offsets) == 1:
