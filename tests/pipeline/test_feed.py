@@ -1,5 +1,13 @@
+import errno
 import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
 import threading
+import types
+import weakref
 
 import numpy as np
 import pytest
@@ -99,6 +107,86 @@ def test_a_transform_resumes_exactly_whatever_the_threads_and_budget(numbered, n
     assert len(set(noises)) == 30
 
 
+@pytest.mark.parametrize("last_batch", ["partial", "wrap"])
+def test_each_pass_over_a_shuffled_feed_goes_on_to_the_next_epochs(numbered, noise, comparable, last_batch):
+    order = {"shuffle": True, "seed": 5, "shard": (1, 2), "last_batch": last_batch}
+    expected = comparable(feed(numbered(47), 4, epochs=6, transform=noise, **order))
+    batches = feed(numbered(47), 4, epochs=2, start_batch=1, transform=noise, **order)
+    sampler = Sampler(Records(numbered(47)), 4, epochs=2, start_batch=1, **order)
+    iter(batches), iter(sampler)  # An iterator that is never read is no pass.
+    for first in (1, 13, 25):
+        one_pass = list(batches)
+        assert comparable(one_pass) == expected[first : first + 11]
+        assert list(sampler) == ids(one_pass)
+
+
+def test_an_endless_shuffle_starts_differently_each_time_and_an_unshuffled_feed_never(numbered, noise, comparable):
+    twins = [feed(numbered(47), 8, shuffle=True, epochs=None) for _ in range(2)]
+    starts = [[ids(batches, 1) for _ in range(3)] for batches in twins]
+    assert starts[0] == starts[1]
+    assert len(set(map(str, starts[0]))) == 3
+    validation = feed(numbered(10), 4, transform=noise)
+    assert comparable(validation) == comparable(validation)
+
+
+def test_an_inputs_identity_is_its_records_and_their_order(numbered):
+    def identity(count=47, batch_size=4, shuffle=True, **options):
+        return feed(numbered(count), batch_size, shuffle=shuffle, **options).input_identity
+
+    assert identity() == identity(epochs=3, start_batch=2, shard=(1, 2), threads=1, cache="memory")
+    others = [{"count": 10}, {"batch_size": 5}, {"shuffle": False}, {"seed": 1}, {"last_batch": "drop"}, {}]
+    assert len({identity(**options) for options in others}) == len(others)
+
+
+def test_an_iterator_from_before_a_fork_is_refused_and_a_new_one_works(numbered):
+    script = """if True:
+        import os, signal, sys
+        from tfpipe.errors import InputError
+        from tfpipe.pipeline import feed
+
+        batches = feed(sys.argv[1], 1, epochs=50, cache="memory")
+        started = iter(batches)
+        next(started)
+        if not os.fork():
+            signal.alarm(10)
+            try:
+                list(started)
+            except InputError as error:
+                print("forked" in str(error), len(list(batches)))
+            sys.exit()
+        print(os.wait()[1], len(list(started)))
+    """
+    result = subprocess.run([sys.executable, "-c", script, numbered(10)], capture_output=True, text=True, timeout=120)
+    assert result.stdout.split() == ["True", "500", "0", "499"]
+
+
+@pytest.mark.parametrize(("shards", "is_shared"), [(1, False), (8, False), (8, True)])
+def test_shuffled_gzip_is_read_where_the_temporary_folder_holds_half_of_it(numbered, monkeypatch, shards, is_shared):
+    records = Records(numbered(4000, shards, "gzip"))
+    capacity, files = records.store.raw_size // 2, weakref.WeakSet()
+    temporary_file, pwrite = tempfile.TemporaryFile, os.pwrite
+
+    def free():
+        return capacity - sum(os.fstat(file.fileno()).st_size for file in files if not file.closed)
+
+    def counted_file():
+        files.add(file := temporary_file())
+        return file
+
+    def limited_write(descriptor, data, offset):
+        if len(data) > free():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return pwrite(descriptor, data, offset)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", counted_file)
+    monkeypatch.setattr(os, "pwrite", limited_write)
+    # On a shared disk, others take the space that was free a moment ago.
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=10**9 if is_shared else free()))
+    for order in ({"shuffle": True, "epochs": 2}, {"window_mib": 0.01}):
+        assert ids(feed(records, 64, **order)) == ids(feed(numbered(4000), 64, **order))
+    assert [records[number]["id"] for number in (3999, 0, 2000)] == [3999, 0, 2000]
+
+
 def test_a_mix_keeps_its_weights_covers_each_source_and_resumes(numbered, noise, comparable):
     mix = {numbered(10): 3, Records(numbered(9, first=100))[2:]: 1}
     for transform in (None, noise):
@@ -127,9 +215,10 @@ def test_a_batch_of_padding_alone_has_a_real_batchs_sizes(numbered):
 def test_the_memory_cache_keeps_what_the_budget_allows(numbered, bytes_read, memory_share, read_again):
     size = Records(numbered(4000)).store.raw_size
     batches = feed(numbered(4000), 64, shuffle=True, cache="memory", memory_mib=memory_share * size / 2**20)
+    expected = ids(feed(numbered(4000), 64, shuffle=True, epochs=2))
     first = ids(batches)
     bytes_read.clear()
-    assert ids(batches) == first
+    assert first + ids(batches) == expected
     assert sum(bytes_read) / size == pytest.approx(read_again, abs=0.01)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tfpipe.errors import InputError
-from tfpipe.frameworks import tf
+from tfpipe.frameworks import keras, tf
 from tfpipe.pipeline import feed, original_errors, read
 from tfpipe.records import DamageError, write
 
@@ -32,6 +32,29 @@ def test_an_endless_data_set_fills_batches_across_epochs_and_starts_anew_each_ti
     assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
     for _ in range(2):
         assert np.concatenate(list(dataset.take(3))).tolist() == [0, 2, 4] * 14
+
+
+def test_repeat_gives_a_new_order_and_new_draws_each_pass(numbered, noise, comparable):
+    options = {"shuffle": True, "seed": 2, "transform": noise}
+    expected = comparable(feed(numbered(10), 4, epochs=3, **options))
+    assert comparable(read(numbered(10), 4, **options).repeat(3)) == expected
+
+
+def test_fit_sees_a_new_order_each_epoch(numbered):
+    class Echo(keras.Model):
+        def train_step(self, batch):
+            return {"first": batch["id"][0]}
+
+    model = Echo()
+    model.compile()
+    history = model.fit(read(numbered(47), 47, shuffle=True), epochs=5, shuffle=False, verbose=0).history
+    assert history["first"] == [batch["id"][0] for batch in feed(numbered(47), 47, shuffle=True, epochs=5)]
+
+
+def test_a_data_set_keeps_its_identity_unless_a_step_chooses_other_batches(numbered):
+    dataset = read(numbered(10), 2)
+    assert dataset.map(lambda batch: batch["id"]).repeat().input_identity == feed(numbered(10), 2).input_identity
+    assert len({part.input_identity for part in (dataset, dataset.take(2), dataset.skip(2), dataset.skip(3))}) == 4
 
 
 def test_damage_reaches_a_plain_loop_as_our_error_naming_the_shard(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 from tfpipe.errors import InputError
 from tfpipe.pipeline import feed, read
-from tfpipe.records import DamageError, Records, write
+from tfpipe.records import DamageError, Feature, Records, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can confine the service to loopback")
 
@@ -92,9 +93,39 @@ def test_damage_on_a_worker_names_the_shard(service, tmp_path):
     write({"id": np.arange(100)}, tmp_path / "données", shards=2)
     shard = tmp_path / "données" / "part-00001-of-00002.tfrecords"
     dataset = read(tmp_path / "données", 4, data_service=service["address"])
-    shard.write_bytes(shard.read_bytes()[: shard.stat().st_size // 2])
+    status = shard.stat()
+    shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+    os.utime(shard, ns=(status.st_atime_ns, status.st_mtime_ns))  # As when a disk fails.
+    with pytest.raises(DamageError, match=f"données/{shard.name}: a data service worker"):
+        list(dataset)
+    shard.write_bytes(shard.read_bytes()[: status.st_size // 2])
     with pytest.raises(DamageError, match=f"données/{shard.name}"):
         list(dataset)
+
+
+def test_a_data_set_replaced_under_the_workers_is_an_error(service, tmp_path):
+    write({"id": np.arange(50)}, tmp_path / "data")
+    dataset = read(tmp_path / "data", 4, data_service=service["address"])
+    write({"id": np.arange(50, 100)}, tmp_path / "data", delete=True)
+    with pytest.raises(DamageError, match="changed or removed since it was opened"):
+        list(dataset)
+
+
+@pytest.mark.parametrize(
+    ("values", "declared"), [([3, 298], Feature("uint8")), ([b"abc", b"defgh"], Feature("uint8", (4,)))]
+)
+def test_a_value_that_does_not_fit_is_an_error_on_the_workers_too(service, tmp_path, values, declared):
+    write({"x": values}, tmp_path / "data")
+    with pytest.raises(InputError, match="'x' does not fit uint8"):
+        list(read(tmp_path / "data", 2, features={"x": declared}, data_service=service["address"]))
+
+
+def test_each_pass_through_the_service_goes_on_to_the_next_epoch(service, numbered, noise):
+    options = {"shuffle": True, "transform": noise}
+    served = read(numbered(10), 4, data_service=service["address"], **options).repeat(2)
+    local = feed(numbered(10), 4, epochs=2, **options)
+    draws = [sorted(np.concatenate([batch["noise"] for batch in batches])) for batches in (served, local)]
+    assert draws[0] == draws[1]
 
 
 def test_a_wrong_address_or_a_taken_port_is_an_error_at_once(service, numbered, cli):

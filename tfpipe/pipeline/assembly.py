@@ -35,7 +35,8 @@ class Assembler:
     ) -> None:
         self._sources, self._order, self.transform = sources, order, transform
         features = common_features({repr(records): _chosen(records, only) for records in sources})
-        self.decoder = Decoder(features, common_layout([records.decoder.layout for records in sources]))
+        unread = {name for records in sources for name in records.features} - features.keys()
+        self.decoder = Decoder(features, common_layout([records.decoder.layout for records in sources]), unread)
         if transform is not None and not hasattr(transform, "outputs"):
             raise InputError(f"the transform {transform!r} needs `outputs`, a dict of the Features that it returns.")
         self.outputs = _with_lengths(features) if transform is None else checked_features(transform.outputs)

@@ -7,11 +7,12 @@ import re
 import uuid
 from collections.abc import Iterator
 
-from tfpipe.records.framing import Fault
+from tfpipe.errors import InputError
+from tfpipe.records.features import Feature
+from tfpipe.records.framing import DamageError, Fault
 
 _TICKET = re.compile(r"\[tfpipe error (\w+)\]")
-_DAMAGE = re.compile(r"\[tfpipe damage ((?:[0-9a-f]{2})+)\]")
-_DAMAGE_PROBLEM = "a data service worker found it damaged, cut short or missing"
+_NOTE = re.compile(r"\[tfpipe (damage|misfit) ((?:[0-9a-f]{2})+)\]")
 # Bounded, since an error that was prefetched may never be collected.
 _held: collections.deque[tuple[str, Exception]] = collections.deque(maxlen=16)
 
@@ -38,14 +39,22 @@ def original_errors() -> Iterator[None]:
 
 
 def damage_note(shard: str) -> str:
-    """For another process to raise. The path is repeated in hexadecimal, which TensorFlow's quoting leaves alone."""
-    return f"{shard}: {_DAMAGE_PROBLEM} [tfpipe damage {os.fsencode(shard).hex()}]"
+    return _note("damage", str(Fault(shard, "a data service worker found it damaged, cut short or missing").error()))
+
+
+def misfit_note(name: str, feature: Feature) -> str:
+    return _note("misfit", f"{name!r} does not fit {feature} in some record; reading without data_service names it.")
+
+
+def _note(kind: str, message: str) -> str:
+    """For another process to raise. The message is repeated in hexadecimal, which TensorFlow's quoting leaves alone."""
+    return f"{message} [tfpipe {kind} {os.fsencode(message).hex()}]"
 
 
 def raise_original(error: Exception) -> None:
     """Returns if the error did not come from a reader."""
-    if damage := _DAMAGE.search(str(error)):
-        raise Fault(os.fsdecode(bytes.fromhex(damage[1])), _DAMAGE_PROBLEM).error() from None
+    if note := _NOTE.search(str(error)):
+        raise (DamageError if note[1] == "damage" else InputError)(os.fsdecode(bytes.fromhex(note[2]))) from None
     if not (ticket := _TICKET.search(str(error))):
         return
     for entry in list(_held):

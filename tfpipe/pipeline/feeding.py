@@ -1,6 +1,7 @@
 """Batches as NumPy arrays, without TensorFlow."""
 
 import contextlib
+import json
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
@@ -19,9 +20,9 @@ _CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
 
 
 class Feed:
-    """Iterating gives the batches from `start_batch`, made ahead by threads, each time anew.
+    """Iterating gives the batches from `start_batch`, made ahead by threads. Under a shuffle each pass has a new order.
 
-    `feed[i]` makes the i-th of them alone, so a feed is also a data source for PyTorch's `DataLoader` and for Grain.
+    `feed[i]` makes the first pass's i-th batch alone, so a feed is also a source for PyTorch's `DataLoader` and Grain.
     """
 
     def __init__(
@@ -29,6 +30,18 @@ class Feed:
     ) -> None:
         self.plan, self.sources, self.assembler = plan, sources, assembler
         self.threads, self._prefetch_bytes = threads, prefetch_bytes
+
+    @property
+    def input_identity(self) -> str:
+        """Equal for readers of the same records in the same order, wherever they start and end and whoever reads."""
+        order, weights = self.plan.order, self.plan.weights
+        data = [
+            (source.records.fingerprint, weight / sum(weights))
+            for source, weight in zip(self.sources, weights, strict=True)
+        ]
+        shuffle = (order.seed, float(order.window_mib)) if order.shuffle else None
+        last_batch = None if order.epochs is None else order.last_batch
+        return json.dumps([data, order.batch_size, shuffle, last_batch, bool(order.sticky)], default=float)
 
     def __len__(self) -> int:
         return self.plan.length()
@@ -57,7 +70,7 @@ class Feed:
 
     def runs(self) -> Generator[Batches]:
         """Several batches at a time, where they are small and there is no transform."""
-        return prefetched_runs(self.plan, self.sources, self.assembler, self.threads, self._prefetch_bytes)
+        return prefetched_runs(self.plan.next_pass(), self.sources, self.assembler, self.threads, self._prefetch_bytes)
 
 
 def feed(

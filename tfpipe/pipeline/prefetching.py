@@ -1,12 +1,14 @@
 """Carrying a plan out ahead of the consumer: windows are fetched, and batches assembled, by pools of threads."""
 
 import collections
+import os
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
+from tfpipe.errors import InputError
 from tfpipe.pipeline.assembly import Assembler, Piece
 from tfpipe.pipeline.source import Source
 from tfpipe.plan import Plan, Window
@@ -34,6 +36,16 @@ def prefetched_runs(
     assemblers = ThreadPoolExecutor(threads, "tfpipe-batch")
     pending: collections.deque[Future[Batches]] = collections.deque()
     depth = min(2, threads)  # Until the size of a result is known.
+    process = os.getpid()
+
+    def hand_over(result: Batches) -> Iterator[Batches]:
+        yield result
+        if os.getpid() != process:
+            raise InputError(
+                "this iterator was started before the process forked, and its threads stayed in the parent; "
+                "start iterating the feed in the child."
+            )
+
     try:
         cursors = [_Cursor(plan, number, source, fetchers) for number, source in enumerate(sources)]
         for run in plan.runs(longest_run(plan, sources, assembler)):
@@ -45,13 +57,14 @@ def prefetched_runs(
                 result = pending.popleft().result()
                 size = sum(array.nbytes for array in result.values())
                 depth = min(2 * threads, budget_bytes // max(1, size))
-                yield result
+                yield from hand_over(result)
         while pending:
-            yield pending.popleft().result()
+            yield from hand_over(pending.popleft().result())
     finally:
-        # Waiting could deadlock, since the garbage collector may close the generator on one of these threads.
-        assemblers.shutdown(wait=False, cancel_futures=True)
-        fetchers.shutdown(wait=False, cancel_futures=True)
+        if os.getpid() == process:  # A child may have inherited the pools' locks while they were held.
+            # Waiting could deadlock, since the garbage collector may close the generator on one of these threads.
+            assemblers.shutdown(wait=False, cancel_futures=True)
+            fetchers.shutdown(wait=False, cancel_futures=True)
 
 
 def source_counts(run: Run, slots: np.ndarray | None, sources: int) -> list[int]:

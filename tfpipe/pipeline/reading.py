@@ -52,4 +52,4 @@ def read(
     if batches.plan.order.shard[1] > 1:
         # A distribution strategy would otherwise split this worker's share again, and drop the rest.
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return RelayingDataset(dataset.with_options(settings))
+    return RelayingDataset(dataset.with_options(settings), lambda: batches.input_identity)

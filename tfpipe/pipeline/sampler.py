@@ -32,13 +32,16 @@ class Sampler:
         return f"Sampler({self._settings})"
 
     def __iter__(self) -> Iterator[list[int]]:
-        return map(self._numbers, self._plan.runs(1))
+        # A generator, so that a pass counts only once it is read: `DataLoader` makes an iterator that it never uses.
+        plan = self._plan.next_pass()
+        for run in plan.runs(1):
+            yield self._numbers(plan, run)
 
     def __getitem__(self, index: int) -> list[int]:
-        return self._numbers(self._plan.run_at(index))
+        return self._numbers(self._plan, self._plan.run_at(index))
 
-    def _numbers(self, run: Run) -> list[int]:
-        windows = self._plan.take(0, run.first, run.rows_a_batch)
+    def _numbers(self, plan: Plan, run: Run) -> list[int]:
+        windows = plan.take(0, run.first, run.rows_a_batch)
         numbers = [number for window in windows for number in window.records.tolist()]
         if not self._settings.pads:
             return numbers

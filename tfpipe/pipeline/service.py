@@ -48,17 +48,29 @@ def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -
             # Decoded images barely compress, and trying costs both ends time.
             return dataset.apply(service.distribute(service.ShardingPolicy.DYNAMIC, target, compression=None))
 
-    if plan.order.epochs is None or (steps := plan.steps_an_epoch) is None:
-        served = job(_endless(tasks, plan))
-    else:
+    @as_written
+    def one_pass(_: Any) -> Any:
+        first = tf.ensure_shape(tf.numpy_function(lambda: np.int64(plan.next_pass().first_epoch), [], tf.int64), [])
+        if plan.order.epochs is None or (steps := plan.steps_an_epoch) is None:
+            return job(_endless(tasks, plan, first))
         # Within one job, a slow worker's batches would arrive among those of the next epoch.
-        epochs = tf.data.Dataset.range(plan.order.start_batch // steps, plan.order.epochs)
-        served = epochs.flat_map(lambda epoch: job(tasks[0].one_epoch(epoch, steps)))
+        epochs = tf.data.Dataset.range(first + plan.order.start_batch // steps, first + plan.order.epochs)
+        return epochs.flat_map(lambda epoch: job(tasks[0].one_epoch(first, epoch, steps)))
+
+    def is_unchanged() -> bool:
+        """The workers cannot tell a shard from one that has replaced it."""
+        with errors_held():
+            for source in batches.sources:
+                source.records.store.require_unchanged()
+        return True
+
+    served = tf.data.Dataset.range(1).flat_map(one_pass)
+    served = served.filter(as_written(lambda *_: tf.ensure_shape(tf.numpy_function(is_unchanged, [], tf.bool), [])))
     return served if on_workers else finished(served)
 
 
-def _endless(tasks: list[Tasks], plan: Plan) -> Any:
-    streams = [source.endless() for source in tasks]
+def _endless(tasks: list[Tasks], plan: Plan, first_epoch: Any) -> Any:
+    streams = [source.endless(first_epoch) for source in tasks]
     if len(streams) == 1:
         return streams[0].batch(plan.order.batch_size)
     weights = [weight / sum(plan.weights) for weight in plan.weights]

@@ -48,20 +48,20 @@ class Tasks:
         self._compressions = [(file.compression or "").upper() for file in files]
         self._notes = [damage_note(file.path) for file in files]
 
-    def endless(self) -> Any:
-        """Single records, epoch after epoch."""
+    def endless(self, first_epoch: Any) -> Any:
+        """Single records, epoch after epoch, of the pass that begins with `first_epoch`."""
         epoch, place = divmod(self._plan.position(self._source, self._order.start_batch), self._count)
-        first, skipped = epoch * self._tasks + place // self._rows, place % self._rows
+        first, skipped = (first_epoch + epoch) * self._tasks + place // self._rows, place % self._rows
         return tf.data.Dataset.range(first, _ENDLESS).flat_map(
             lambda task: self._records(task).skip(_only_if(task == first, skipped))
         )
 
-    def one_epoch(self, epoch: Any, steps: int) -> Any:
+    def one_epoch(self, first_epoch: Any, epoch: Any, steps: int) -> Any:
         """`steps` batches, less any before `start_batch`. The last may be short or, under `pad`, empty."""
         size, task_steps = self._order.batch_size, self._rows // self._order.batch_size
-        first_epoch, step = divmod(self._order.start_batch, steps)
+        epochs_done, step = divmod(self._order.start_batch, steps)
         within = min(step // task_steps, self._tasks - 1)
-        first, skipped = first_epoch * self._tasks + within, step - within * task_steps
+        first, skipped = (first_epoch + epochs_done) * self._tasks + within, step - within * task_steps
 
         @as_written
         def batches(task: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.plan import Extent
-from tfpipe.records import Records, storage
+from tfpipe.records import Records
 from tfpipe.records.discovery import Paths
 from tfpipe.records.framing import Frames
 from tfpipe.records.random_access import FeaturesOption
@@ -18,6 +18,10 @@ from tfpipe.requirements import require_positive
 
 Data = Paths | Records | Mapping[Any, float]
 Cache = Literal["memory"] | PathLike | None
+
+# A fork waits for it, so that a child never inherits a cache that is locked or half written.
+_cache_lock = threading.Lock()
+os.register_at_fork(before=_cache_lock.acquire, after_in_parent=_cache_lock.release, after_in_child=_cache_lock.release)
 
 
 def open_data(data: Data, features: FeaturesOption) -> tuple[list[Records], list[float]]:
@@ -45,7 +49,7 @@ class Source:
         self.records, self._store, self._memory = records, records.store, None
         if cache == "memory":
             self._memory = _MemoryCache(len(records), min(cache_bytes, records.store.raw_size))
-        elif isinstance(cache, (str, os.PathLike)) and os.fspath(cache) and not storage.is_remote(os.fspath(cache)):
+        elif isinstance(cache, (str, os.PathLike)) and os.fspath(cache):
             self._store = records.store.cached_in(cache)
         elif cache is not None:
             raise InputError(f"cache is {cache!r}; it is None, 'memory', or a local folder.")
@@ -78,18 +82,18 @@ class _MemoryCache:
     def __init__(self, records: int, capacity: int) -> None:
         # The system backs these pages only as they are filled.
         self._frames = Frames(np.empty(capacity, np.uint8), np.zeros(records, np.int64), np.zeros(records, np.int64))
-        self._used, self._lock = 0, threading.Lock()
+        self._used = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _MemoryCache, (len(self._frames.sizes), len(self._frames.data))
 
     def get(self, records: np.ndarray) -> Frames:
         """A record that is not here has size 0."""
-        with self._lock:
+        with _cache_lock:
             return self._frames.select(records)
 
     def put(self, records: np.ndarray, frames: Frames) -> None:
-        with self._lock:
+        with _cache_lock:
             new = np.flatnonzero(self._frames.sizes[records] == 0)
             ends = self._used + np.cumsum(frames.sizes[new])
             new, ends = new[ends <= len(self._frames.data)], ends[ends <= len(self._frames.data)]

@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ _datasets, _iterators, _device_iterators = (
     for name in ("dataset_ops", "iterator_ops", "multi_device_iterator_ops")
 )
 _operations = importlib.import_module("tensorflow.python.ops.gen_dataset_ops")
+_KEEP_POSITIONS = ("map", "prefetch", "with_options", "cache", "repeat")
 
 
 class _Iterator(_iterators.OwnedIterator):  # type: ignore[name-defined]
@@ -53,8 +55,14 @@ class _Iterator(_iterators.OwnedIterator):  # type: ignore[name-defined]
 class RelayingDataset(_datasets.UnaryUnchangedStructureDataset):  # type: ignore[name-defined]
     """The same data set, whose iterators raise the reader's own errors. So do the data sets that its methods give."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, identify: Callable[[], str]) -> None:
         super().__init__(dataset, dataset._variant_tensor)
+        self._identify = identify
+
+    @property
+    def input_identity(self) -> str:
+        """The feed's, and the steps since that choose or order its batches. Worked out late, as it may read files."""
+        return self._identify()
 
     def __iter__(self) -> Any:
         iterator = super().__iter__()
@@ -70,9 +78,19 @@ def _relaying(method: Callable[..., Any]) -> Callable[..., Any]:
         except tf.errors.OpError as error:
             raise_original(error)
             raise
-        return RelayingDataset(result) if isinstance(result, tf.data.Dataset) else result
+        if not isinstance(result, tf.data.Dataset):
+            return result
+        if method.__name__ in _KEEP_POSITIONS:
+            return RelayingDataset(result, self._identify)
+        values = [*arguments, *options.values()]
+        return RelayingDataset(result, lambda: f"{self.input_identity}.{method.__name__}{list(map(_plain, values))}")
 
     return call
+
+
+def _plain(argument: Any) -> Any:
+    """As much of it as is the same in another process."""
+    return int(argument) if isinstance(argument, numbers.Integral) else getattr(argument, "input_identity", None)
 
 
 for _name, _method in vars(tf.data.Dataset).items():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.frameworks import tf
+from tfpipe.pipeline.error_relay import misfit_note
 from tfpipe.records import wire
 from tfpipe.records.encoding import stored_kind
 from tfpipe.records.features import LENGTH_SUFFIX, SHAPE_SUFFIX, VALID, Feature, Features
@@ -51,7 +52,7 @@ def parse(payloads: Any, features: Features) -> Tensors:
             wanted[name + SHAPE_SUFFIX] = tf.io.FixedLenFeature([len(feature.shape)], tf.int64)
     lists, batch = tf.io.parse_example(payloads, wanted), {}
     for name, feature in features.items():
-        values, counts = _flat(lists[name], feature)
+        values, counts = _flat(name, lists[name], feature)
         if not feature.variable_axes:
             batch[name] = tf.reshape(values, [tf.size(payloads), *feature.shape])
             continue
@@ -87,15 +88,31 @@ def _list_of(feature: Feature) -> Any:
     return tf.io.FixedLenFeature([feature.fixed_size], dtype)
 
 
-def _flat(parsed: Any, feature: Feature) -> tuple[Any, Any]:
+def _flat(name: str, parsed: Any, feature: Feature) -> tuple[Any, Any]:
     """(all rows' values end to end, how many each row has if that varies)."""
     dtype = tensor_dtype(feature)
     if _is_raw(feature):
         values = tf.io.decode_raw(tf.strings.reduce_join(parsed), _SIGNED_TWINS.get(dtype, dtype))
-        counts = tf.cast(tf.strings.length(parsed), tf.int64) // dtype.size
-        return tf.bitcast(values, dtype) if dtype in _SIGNED_TWINS else values, counts
-    values, counts = (parsed.values, parsed.row_lengths()) if isinstance(parsed, tf.RaggedTensor) else (parsed, None)
-    return tf.bitcast(values, dtype) if dtype == tf.uint64 else tf.cast(values, dtype), counts
+        values = tf.bitcast(values, dtype) if dtype in _SIGNED_TWINS else values
+        sizes, unit = tf.cast(tf.strings.length(parsed), tf.int64), feature.fixed_size * dtype.size
+        fits = sizes % max(unit, 1) == 0 if feature.variable_axes else sizes == unit
+        return _checked(values, fits, name, feature), sizes // dtype.size
+    values, counts = parsed, None
+    if isinstance(parsed, tf.RaggedTensor):
+        counts = parsed.row_lengths()
+        values = _checked(parsed.values, counts % max(feature.fixed_size, 1) == 0, name, feature)
+    if dtype == tf.uint64:
+        return tf.bitcast(values, dtype), counts
+    if dtype == values.dtype:
+        return values, counts
+    narrowed = tf.cast(values, dtype)
+    return _checked(narrowed, tf.cast(narrowed, values.dtype) == values, name, feature), counts
+
+
+def _checked(values: Any, fits: Any, name: str, feature: Feature) -> Any:
+    """TensorFlow's casts and reshapes would make other values of those that do not fit."""
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fits), [misfit_note(name, feature)])]):
+        return tf.identity(values)
 
 
 def _padded(values: Any, lengths: dict[int, Any], feature: Feature) -> Any:

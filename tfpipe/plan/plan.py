@@ -11,6 +11,8 @@ from tfpipe.plan.mix import Mix
 from tfpipe.plan.settings import Order
 from tfpipe.plan.stream import Extent, Stream, Window, share_size
 
+_EPOCHS_OF_AN_ENDLESS_PASS = 1 << 24
+
 
 class Run(NamedTuple):
     """Consecutive batches that hold the same number of real records."""
@@ -21,8 +23,13 @@ class Run(NamedTuple):
 
 
 class Plan:
-    def __init__(self, extents: Sequence[Extent], order: Order, weights: Sequence[float] = (1,)) -> None:
-        self.order, self.weights = order, weights
+    """One pass over the data. Its epochs are numbered from `first_epoch`, which changes only the random draws."""
+
+    def __init__(
+        self, extents: Sequence[Extent], order: Order, weights: Sequence[float] = (1,), first_epoch: int = 0
+    ) -> None:
+        self.order, self.weights, self.first_epoch = order, weights, first_epoch
+        self._extents, self._passes = extents, 0
         self._mix = Mix(weights, order) if len(extents) > 1 else None
         self.steps_an_epoch = self._rows_an_epoch = self._end = None
         if order.epochs is not None:
@@ -30,7 +37,17 @@ class Plan:
                 raise InputError("a mix has no epochs, since each data set repeats at its own pace; pass epochs=None.")
             self.steps_an_epoch, self._rows_an_epoch = _epoch_length(extents[0].records, order)
             self._end = self.steps_an_epoch * order.epochs
-        self.streams = [Stream(extent, order, source, self._rows_an_epoch) for source, extent in enumerate(extents)]
+        self.streams = [
+            Stream(extent, order, source, self._rows_an_epoch, first_epoch) for source, extent in enumerate(extents)
+        ]
+
+    def next_pass(self) -> "Plan":
+        """This plan at the first call. Under a shuffle, each later call gives that of the epochs that follow."""
+        number, self._passes = self._passes, self._passes + 1
+        if not number or not self.order.shuffle:
+            return self
+        epochs = self.order.epochs or _EPOCHS_OF_AN_ENDLESS_PASS
+        return Plan(self._extents, self.order, self.weights, self.first_epoch + number * epochs)
 
     @property
     def batches(self) -> int | None:

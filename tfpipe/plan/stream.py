@@ -34,9 +34,9 @@ class Window(NamedTuple):
 class Stream:
     """`rows_an_epoch` is the number of positions in each epoch, or None where epochs join without a last batch."""
 
-    def __init__(self, extent: Extent, order: Order, source: int, rows_an_epoch: int | None) -> None:
+    def __init__(self, extent: Extent, order: Order, source: int, rows_an_epoch: int | None, first_epoch: int) -> None:
         self._records, self._order, self._source, self._rows_an_epoch = extent.records, order, source, rows_an_epoch
-        self._worker, self._workers = order.shard
+        (self._worker, self._workers), self._first_epoch = order.shard, first_epoch
         if order.sticky and rows_an_epoch is None and self._records < self._workers:
             raise InputError(f"{self._workers} sticky workers cannot share {self._records} records; use sticky=False.")
         fitting = int(order.window_mib * 2**20 / extent.mean_record_bytes)
@@ -60,6 +60,7 @@ class Stream:
             epoch = (position * self._workers + self._worker) // self._records
             start, count = self._share(self._worker, epoch)
             place = position - share_size(epoch * self._records, self._worker, self._workers)
+        epoch += self._first_epoch
         windows = -(-count // self._window_records)
         size = -(-count // windows)
         first = place - place % size
