@@ -6,7 +6,7 @@ from tfpipe.errors import InputError, TfpipeError
 from tfpipe.frameworks import keras, tf
 from tfpipe.networks import imagenet
 from tfpipe.networks.east import build_east
-from tfpipe.networks.fused_normalisation import FusedBatchNormalization
+from tfpipe.networks.fast_layers import FusedBatchNormalization
 from tfpipe.networks.resnet import resnet
 from tfpipe.networks.weights import assign_weights
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tfpipe.east.cutting import cut_boxes
 from tfpipe.east.maps import MIN_TEXT_PX
+from tfpipe.east.quads import direction
 from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import SIZE_MULTIPLE, Flags, Image, Quads
 from tfpipe.east.warping import warp
@@ -23,6 +24,7 @@ Region = tuple[slice, slice]
 MAX_CROP_PX = 4096
 _LUMA = np.array([0.299, 0.587, 0.114])
 _BACKGROUND_TRIES = 4
+_LARGE_TEXT_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,11 @@ class Augmentation:
     sizes: tuple[int, ...] = (512,)
     """Sides of the square crop. Each batch takes one of them."""
     scales: tuple[float, ...] = (0.7, 1.8)
-    """The photo is scaled by a factor between these; with more than two, each gap is as likely as the others."""
+    """Times the scale at which detection would look at the crop's text. With more than two, each gap is as likely."""
     max_stretch: float = 1.2
     max_degrees: float = 10.0
+    turned_ratio: float = 0.0
+    """The share of crops that are turned further: half by quarter turns, and half by any angle."""
     background_ratio: float = 0.2
     """The share of crops placed away from legible text. The rest are near one legible box."""
     min_crop_side_ratio: float = 0.1
@@ -49,6 +53,7 @@ class Augmentation:
         ranges = {
             "max_stretch": (1, 4),
             "max_degrees": (0, 180),
+            "turned_ratio": (0, 1),
             "background_ratio": (0, 1),
             "min_crop_side_ratio": (0, 1),
             "min_text_px": (1, MAX_CROP_PX),
@@ -101,17 +106,23 @@ def _random_view(
 ) -> NDArray[np.float64]:
     """[2, 3], from the photo's pixels to the crop's."""
     scale_draw, stretch_draw, turn_draw, kind_draw, box_draw, along, across, x_draw, y_draw = rng.random(9).tolist()
-    scale = _between(sorted(augmentation.scales), scale_draw) * sizing.scale_for(photo.height, photo.width)
+    legible = photo.quads[~photo.ignore]
+    is_near_text = len(legible) and kind_draw >= augmentation.background_ratio
+    if is_near_text:
+        corners = legible[int(box_draw * len(legible))]
+        text_px = min(math.hypot(*direction(corners, 0)), math.hypot(*direction(corners, 1)))
+    else:
+        # Detection searches a photo for text of every size, and so must know its background at every scale.
+        text_px = _between([sizing.min_text_px, min(photo.height, photo.width) * _LARGE_TEXT_SHARE], box_draw)
+    scale = _between(sorted(augmentation.scales), scale_draw) * sizing.scale_for_text(text_px)
     if augmentation.min_crop_side_ratio:
         scale = min(scale, size / (augmentation.min_crop_side_ratio * min(photo.height, photo.width)))
     stretch = augmentation.max_stretch ** (stretch_draw - 0.5)
     scale_x, scale_y = scale * stretch, scale / stretch
     reach_x, reach_y = size / 2 / scale_x, size / 2 / scale_y
 
-    legible = photo.quads[~photo.ignore]
-    if len(legible) and kind_draw >= augmentation.background_ratio:
+    if is_near_text:
         # Any point of the box, so that the ends of a line longer than the crop are seen too.
-        corners = legible[int(box_draw * len(legible))]
         shares = [(1 - along) * (1 - across), along * (1 - across), along * across, (1 - along) * across]
         x, y = np.dot(shares, corners).tolist()
         x, y = x + (x_draw - 0.5) * 1.2 * reach_x, y + (y_draw - 0.5) * 1.2 * reach_y
@@ -122,6 +133,8 @@ def _random_view(
     x, y = _keep_inside(x, reach_x, photo.width), _keep_inside(y, reach_y, photo.height)
 
     angle = math.radians(augmentation.max_degrees) * (2 * turn_draw - 1)
+    if augmentation.turned_ratio and rng.random() < augmentation.turned_ratio:
+        angle += math.pi / 2 * (rng.integers(1, 4) if rng.random() < 0.5 else rng.uniform(0, 4))
     cos, sin = math.cos(angle), math.sin(angle)
     rows = ((cos * scale_x, sin * scale_y), (-sin * scale_x, cos * scale_y))
     return np.array([(a, b, size / 2 - a * x - b * y) for a, b in rows])

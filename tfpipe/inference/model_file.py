@@ -11,7 +11,7 @@ from typing import Literal
 
 from tfpipe.bundled import DEFAULT_MODEL, MODELS_FOLDER
 from tfpipe.east.decode import Decoding
-from tfpipe.east.sizing import Sizing
+from tfpipe.east.sizing import Sizing, upgraded
 from tfpipe.east.types import Backbone, Geometry
 from tfpipe.errors import InputError
 from tfpipe.estimator import latest_export
@@ -55,7 +55,7 @@ class ModelDescription:
             values = json.loads(metadata[_METADATA_KEY])
             if (version := values.pop("format_version")) > FORMAT_VERSION:
                 raise InputError(f"format version {version} is newer than this release reads; upgrade tfpipe.")
-            return updated(cls(), values)
+            return updated(cls(), {**values, "sizing": upgraded(values.get("sizing", {}))})
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path}: its description cannot be read: {error}") from None
 

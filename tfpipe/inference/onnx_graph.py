@@ -39,6 +39,7 @@ _LAYERS: dict[str, Mapping[str, list[Any]]] = {
     "UpSampling2D": {**_CHANNELS_LAST, "interpolation": [*_RESIZE_MODES]},
     "ZeroPadding2D": _CHANNELS_LAST,
 }
+_TRAINED_FASTER = {"WinogradConv2D": "Conv2D"}
 _SCORE_BIAS = "score_head/bias"
 _PROBE_SHAPE = (64, 96, 3)
 # Room for a GPU's TensorFloat-32. On a CPU the difference is about 1e-6.
@@ -83,7 +84,7 @@ class GraphWriter:
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="tfpipe")
 
     def _layer(self, layer: Any, inputs: list[str]) -> str:
-        name, kind = layer.name, type(layer).__name__
+        name, kind = layer.name, _TRAINED_FASTER.get(type(layer).__name__, type(layer).__name__)
         if kind not in _LAYERS:
             raise _unwritable(f"layer {name} is a {kind}")
         for setting, allowed in _LAYERS[kind].items():

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfpipe.frameworks import keras
-from tfpipe.networks.fused_normalisation import FusedBatchNormalization
+from tfpipe.networks.fast_layers import FusedBatchNormalization, WinogradConv2D
 
 Tensor = Any
 """A tensor of whichever backend Keras runs on."""
@@ -14,9 +14,8 @@ def convolve(features: Tensor, filters: int, kernel: int, name: str, stride: int
     if stride > 1 and kernel > 1:
         features = keras.layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(features)
     padding = "valid" if stride > 1 else "same"
-    return keras.layers.Conv2D(
-        filters, kernel, stride, padding, use_bias=False, kernel_initializer="he_uniform", name=name
-    )(features)
+    layer = WinogradConv2D if (kernel, stride) == (3, 1) else keras.layers.Conv2D
+    return layer(filters, kernel, stride, padding, use_bias=False, kernel_initializer="he_uniform", name=name)(features)
 
 
 def normalise(features: Tensor, name: str) -> Tensor:

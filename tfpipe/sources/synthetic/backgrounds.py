@@ -4,12 +4,14 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from tfpipe.east.types import Image
+from tfpipe.east.types import Flags, Image, Quads
 from tfpipe.sources.images import read_image
+from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import clutter, colours
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.colours import Colour
@@ -18,9 +20,41 @@ from tfpipe.sources.synthetic.surface import Surface
 _GRAIN_PX = 512
 _MAX_PHOTO_PX = 1280
 
+Photo = Path | Sample
+"""A photo without text, or one whose text is labelled."""
 
-def background(rng: Random, photos: Sequence[Path], width: int, height: int) -> Image:
-    return _photo_part(rng, rng.choice(photos), width, height) if photos else _place(rng, width, height)
+
+class Boxes(NamedTuple):
+    quads: Quads
+    ignore: Flags
+    texts: tuple[str, ...]
+
+
+def labelled_background(rng: Random, photos: Sequence[Photo], width: int, height: int) -> tuple[Image, Boxes | None]:
+    """With the labels of the text that it shows, if it is a part of a labelled photo."""
+    if not photos:
+        return _place(rng, width, height), None
+    photo = rng.choice(photos)
+    pixels, reduction = _load_photo(photo.image if isinstance(photo, Sample) else photo)
+    scale = min(pixels.shape[0] / height, pixels.shape[1] / width) * rng.uniform(0.45, 1)
+    rows, columns = max(int(height * scale), 1), max(int(width * scale), 1)
+    y, x = rng.randint(0, pixels.shape[0] - rows), rng.randint(0, pixels.shape[1] - columns)
+    image = np.asarray(cv2.resize(pixels[y : y + rows, x : x + columns], (width, height)))
+    if not isinstance(photo, Sample):
+        return image, None
+    quads = np.float32((photo.quads / reduction - (x, y)) * (width / columns, height / rows))
+    is_cut = ((quads < 0) | (quads > (width, height))).any(axis=(1, 2))
+    return image, Boxes(quads, photo.ignore | is_cut, photo.texts)
+
+
+def background(rng: Random, photos: Sequence[Photo], width: int, height: int) -> Image:
+    """Without text: what a photo's labels enclose is painted over."""
+    image, boxes = labelled_background(rng, photos, width, height)
+    for quad in boxes.quads.round().astype(np.int32) if boxes else ():
+        x, y = quad[0].clip(0, (width - 1, height - 1))
+        colour = image[y, x].tolist()
+        cv2.polylines(cv2.fillConvexPoly(image, quad, colour), [quad], True, colour, 4)
+    return image
 
 
 def gradient(rng: Random, first: Colour, second: Colour, width: int, height: int) -> Image:
@@ -46,20 +80,13 @@ def _grain(coloured: bool, repeats: int) -> Image:
     return np.tile(noise.clip(0, 255).astype(np.uint8), (repeats, repeats, 1 if coloured else 3))
 
 
-def _photo_part(rng: Random, path: Path, width: int, height: int) -> Image:
-    photo = _load_photo(path)
-    scale = min(photo.shape[0] / height, photo.shape[1] / width) * rng.uniform(0.45, 1)
-    rows, columns = max(int(height * scale), 1), max(int(width * scale), 1)
-    y, x = rng.randint(0, photo.shape[0] - rows), rng.randint(0, photo.shape[1] - columns)
-    return np.asarray(cv2.resize(photo[y : y + rows, x : x + columns], (width, height)))
-
-
 @functools.lru_cache(maxsize=32)
-def _load_photo(path: Path) -> Image:
-    photo = read_image(path)
+def _load_photo(file: Path | bytes) -> tuple[Image, int]:
+    """Its pixels, and by how much they were reduced."""
+    photo, reduction = read_image(file), 1
     while max(photo.shape) > _MAX_PHOTO_PX:
-        photo = np.asarray(cv2.pyrDown(photo))
-    return photo
+        photo, reduction = np.asarray(cv2.pyrDown(photo)), 2 * reduction
+    return photo, reduction
 
 
 def _place(rng: Random, width: int, height: int) -> Image:

@@ -43,3 +43,23 @@ def blur(rng: Random, image: Image, most_px: float) -> float:
 
 def add_sensor_noise(rng: Random, image: Image) -> None:
     add_grain(rng, image, log_uniform(rng, 1, 8), rng.choice((1, 1, 1.7)), coloured=rng.random() < 0.5)
+
+
+def fax(rng: Random, image: Image, cap_px: float) -> None:
+    """Copies in black and white only, so that strokes swell and merge, or thin out and break, and dust shows."""
+    height, width = image.shape[:2]
+    fine = cv2.resize(image, None, fx=2, fy=rng.choice((2, 2, 2, 1)))
+    cv2.GaussianBlur(fine, (0, 0), max(cap_px * rng.uniform(0.03, 0.09), 0.4), dst=fine)
+    add_grain(rng, fine, rng.uniform(4, 22), rng.uniform(1, 3))
+    add_grain(rng, fine, rng.uniform(2, 12), rng.uniform(30, 200))
+    grey = cv2.cvtColor(fine, cv2.COLOR_RGB2GRAY)
+    dark, light = np.percentile(grey[::5, ::5], (0.7, 70))
+    level = light - max(light - dark, 110) * rng.uniform(0.35, 0.7)
+    copy = cv2.threshold(grey, level, 255, cv2.THRESH_BINARY)[1]
+    for _ in range(round(log_uniform(rng, 1, 400))):
+        centre = rng.randrange(copy.shape[1]), rng.randrange(copy.shape[0])
+        cv2.circle(copy, centre, round(log_uniform(rng, 0.4, 3)), 0, cv2.FILLED)
+    for _ in range(rng.choice((0, 0, 0, 1, 3))):
+        lines = copy if rng.random() < 0.5 else copy.T
+        lines[rng.randrange(len(lines)) :][: rng.randint(1, 2)] = rng.choice((0, 255))
+    image[:] = cv2.resize(copy, (width, height), interpolation=cv2.INTER_AREA)[..., None]

@@ -2,45 +2,92 @@
 
 import functools
 import importlib.util
-import logging
-import math
-import string
-from dataclasses import dataclass
+import threading
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, features
 
 from tfpipe.errors import InputError
 from tfpipe.sources.folders import list_files
-from tfpipe.sources.synthetic.words import CHARACTERS
 
-_logger = logging.getLogger(__name__)
+EM_PX = 80
+GLYPH_MARGIN_PX = 12
+"""Blank on each side of a glyph, so that resampling stays inside it at the smallest level."""
 
-_EM_PX = 80
-_GAP_PX = 16  # Keeps a glyph's neighbours out of reach at the smallest level.
 _SUFFIXES = (".ttf", ".otf", ".ttc")
 _MATPLOTLIB_FONTS = ("DejaVuSans.ttf", "DejaVuS*-*.ttf", "DejaVuSansMono.ttf", "DejaVuSerif.ttf", "STIXGeneral*.ttf")
 _MATPLOTLIB_TEX_FONTS = ("cmb10.ttf", "cmr10.ttf", "cmss10.ttf", "cmtt10.ttf")
-# Icons; a family without an open licence; and large Asian fonts whose Latin letters repeat Source Sans.
-_NOT_FOR_TEXT = ("Font Awesome", "Fontin", "NotoSansJP", "NotoSansKR", "NotoSansSC")
+# Icons, and a family without an open licence.
+_NOT_FOR_TEXT = ("Font Awesome", "Fontin")
 _UNASSIGNED_CHARACTER = "\U0010fffd"
+_USUAL_CAP_HEIGHT = 0.72
+# Threads share fonts, and a FreeType face holds one glyph at a time.
+_FREETYPE = threading.RLock()
 
 
-@dataclass(frozen=True, eq=False)
-class Glyphs:
-    """One font's characters side by side on a strip. Lengths are pixels of the full-size strip."""
+class Glyph(NamedTuple):
+    """A character, or a whole word where letters join. Lengths are pixels of the largest level."""
 
-    strips: tuple[NDArray[np.uint8], ...]
-    """At full, half and quarter size."""
-    metrics: NDArray[np.float32]
-    """[128, 6] by character code: the ink's left, top, right and bottom on the strip, the pen's x, the advance."""
-    baseline: int
-    cap_height: float
-    missing: dict[int, None]
-    """The punctuation that the font lacks, as a `str.translate` table that drops it."""
+    levels: tuple[NDArray[np.uint8], ...]
+    """Its coverage at full, half and quarter size, each flattened."""
+    metrics: tuple[float, ...]
+    """The largest level's width and height, the pen's x and y in it, and the advance."""
+
+    @classmethod
+    def of(cls, coverage: NDArray[np.uint8], left: float, top: float, advance: float) -> "Glyph":
+        """`left` and `top` place `coverage` relative to the pen, which is on the baseline."""
+        full = np.zeros([side + -side % 4 + 2 * GLYPH_MARGIN_PX for side in coverage.shape], np.uint8)
+        full[GLYPH_MARGIN_PX:, GLYPH_MARGIN_PX:][: coverage.shape[0], : coverage.shape[1]] = coverage
+        smaller = [cv2.resize(full, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for scale in (0.5, 0.25)]
+        metrics = *full.shape[::-1], GLYPH_MARGIN_PX - left, GLYPH_MARGIN_PX - top, advance
+        return cls(tuple(level.ravel() for level in (full, *smaller)), metrics)
+
+
+class Font(Protocol):
+    @property
+    def cap_height(self) -> float: ...
+
+    def has(self, character: str) -> bool: ...
+
+    def glyph(self, text: str) -> Glyph: ...
+
+
+class FontFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self._known = path, {" ": True}
+        font = _open(path)
+        with _FREETYPE:
+            self._unknown_box = font.getbbox(_UNASSIGNED_CHARACTER)
+            self._unknown_mask = bytes(font.getmask(_UNASSIGNED_CHARACTER))
+            self.cap_height = -font.getbbox("H", anchor="ls")[1] if self.has("H") else _USUAL_CAP_HEIGHT * EM_PX
+            self.is_fixed_width = self.has("i") and font.getlength("i") == font.getlength("M")
+
+    def has(self, character: str) -> bool:
+        """False where it would come out blank, or as the font's sign for an unknown character."""
+        if character not in self._known:
+            font = _open(self._path)
+            with _FREETYPE:
+                box = font.getbbox(character)
+                is_unknown = box == self._unknown_box and bytes(font.getmask(character)) == self._unknown_mask
+            self._known[character] = box[1] != box[3] and not is_unknown
+        return self._known[character]
+
+    def glyph(self, text: str) -> Glyph:
+        return _render(self._path, text)
+
+
+@functools.cache
+def load_font(path: Path) -> FontFile:
+    return FontFile(path)
+
+
+def can_shape() -> bool:
+    """Whether Pillow can join and reorder letters, for which it needs the system's FriBiDi."""
+    return bool(features.check("raqm"))
 
 
 @functools.cache
@@ -54,73 +101,47 @@ def bundled_fonts() -> tuple[Path, ...]:
 
 
 def find_fonts(folder: Path) -> tuple[Path, ...]:
-    """The fonts under `folder` that have Latin letters and digits."""
-    paths = _font_files(folder)
-    usable = tuple(path for path in paths if not _lacking(_open(path), string.ascii_letters + string.digits))
-    if not usable:
-        raise InputError(
-            f"{folder}: found no font with Latin letters and digits among {len(paths)} {', '.join(_SUFFIXES)} files; "
-            "give a folder that holds some."
-        )
-    if len(usable) < len(paths):
-        _logger.info("%s: left out %d fonts without Latin letters and digits", folder, len(paths) - len(usable))
-    return usable
-
-
-@functools.lru_cache(maxsize=256)
-def load_glyphs(path: Path) -> Glyphs:
-    font = _open(path)
-    missing = _lacking(font, CHARACTERS)
-    boxes = {character: font.getbbox(character, anchor="ls") for character in CHARACTERS if character not in missing}
-    baseline = _GAP_PX - math.floor(min(box[1] for box in boxes.values()))
-    height = baseline + max(box[3] for box in boxes.values()) + _GAP_PX
-    width = sum(box[2] - box[0] + _GAP_PX for box in boxes.values()) + _GAP_PX
-    strip = Image.new("L", (4 * math.ceil(width / 4), 4 * math.ceil(height / 4)))
-    draw, x = ImageDraw.Draw(strip), float(_GAP_PX)
-    metrics = np.zeros((128, 6), np.float32)
-    for character, (left, top, right, bottom) in boxes.items():
-        pen = x - left
-        draw.text((pen, baseline), character, fill=255, font=font, anchor="ls")
-        metrics[ord(character)] = x, baseline + top, pen + right, baseline + bottom, pen, font.getlength(character)
-        x = pen + right + _GAP_PX
-    metrics[ord(" "), 5] = max(font.getlength(" "), _EM_PX / 4)
-    full = np.array(strip)
-    smaller = [cv2.resize(full, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for scale in (0.5, 0.25)]
-    return Glyphs((full, *smaller), metrics, baseline, -boxes["H"][1], dict.fromkeys(map(ord, missing)))
+    paths = tuple(_font_files(folder))
+    if not paths:
+        raise InputError(f"{folder}: holds no {', '.join(_SUFFIXES)} file; give a folder of fonts.")
+    for path in paths:
+        load_font(path)
+    return paths
 
 
 @functools.cache
 def icons() -> list[NDArray[np.uint8]]:
     """Pictograms as square masks: things that sit beside text and look like it, but are not."""
     path = next(_package_folder("rendercv_fonts").glob("Font Awesome*/*Solid*"))
-    font = _open(path)
     lettered = {*range(0xF031, 0xF036), 0xF0CB, 0xF0CC, 0xF0CD, 0xF0D6, 0xF0FD, *range(0xF128, 0xF12D)}
-    characters = "".join(chr(code) for code in range(0xF000, 0xF150) if code not in lettered)
     masks = []
-    for character in sorted(set(characters) - set(_lacking(font, characters))):
-        mask = Image.new("L", (100, 100))
-        ImageDraw.Draw(mask).text((50, 50), character, fill=255, font=font, anchor="mm")
-        masks.append(np.array(mask))
+    for code in range(0xF000, 0xF150):
+        if code not in lettered and load_font(path).has(chr(code)):
+            mask = Image.new("L", (100, 100))
+            with _FREETYPE:
+                ImageDraw.Draw(mask).text((50, 50), chr(code), fill=255, font=_open(path), anchor="mm")
+            masks.append(np.array(mask))
     return masks
 
 
-def _open(path: Path) -> ImageFont.FreeTypeFont:
+@functools.lru_cache(maxsize=32768)
+def _render(path: Path, text: str) -> Glyph:
+    font = _open(path, shaped=len(text) > 1)
+    with _FREETYPE:
+        left, top, right, bottom = map(round, font.getbbox(text, anchor="ls"))
+        coverage = Image.new("L", (right - left, bottom - top))
+        ImageDraw.Draw(coverage).text((-left, -top), text, fill=255, font=font, anchor="ls")
+        advance = font.getlength(text)
+    return Glyph.of(np.array(coverage), left, top, max(advance, EM_PX / 4) if text == " " else advance)
+
+
+@functools.lru_cache(maxsize=512)
+def _open(path: Path, shaped: bool = False) -> ImageFont.FreeTypeFont:
     try:
-        # The basic layout is in every build of Pillow, so scenes do not depend on which is installed.
-        return ImageFont.truetype(path, _EM_PX, layout_engine=ImageFont.Layout.BASIC)
+        layout = ImageFont.Layout.RAQM if shaped else ImageFont.Layout.BASIC
+        return ImageFont.truetype(path, EM_PX, layout_engine=layout)
     except OSError as error:
         raise InputError(f"{path}: cannot be read as a font ({error}); remove or replace it.") from error
-
-
-def _lacking(font: ImageFont.FreeTypeFont, characters: str) -> list[str]:
-    """The characters that would come out blank or as the font's sign for an unknown one."""
-    unknown = font.getbbox(_UNASSIGNED_CHARACTER)
-    return [
-        character
-        for character in characters
-        if (box := font.getbbox(character))[1] == box[3]
-        or (box == unknown and bytes(font.getmask(character)) == bytes(font.getmask(_UNASSIGNED_CHARACTER)))
-    ]
 
 
 def _font_files(folder: Path) -> list[Path]:

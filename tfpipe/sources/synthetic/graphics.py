@@ -14,6 +14,8 @@ from tfpipe.sources.synthetic.lettering import display_face, text_face
 from tfpipe.sources.synthetic.stage import Picture, Stage
 from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Box, Ink, Surface, display_ink
 
+_SMALLEST_PX = 6
+
 
 def draw_graphic(stage: Stage) -> Picture:
     rng, size = stage.rng, stage.size
@@ -23,13 +25,15 @@ def draw_graphic(stage: Stage) -> Picture:
     gutter = rng.choice((0, 0, 1, 4, 8))
     for left, top, right, bottom in _panels(rng, (0, 0, size, size), rng.randint(0, 4)):
         tones = _paint_panel(stage, screen, (left + gutter, top + gutter, right - gutter, bottom - gutter), base)
-        inset = gutter + rng.randint(4, 18)
+        inset = gutter + rng.randint(1, 18)
         box = left + inset, top + inset, right - inset, bottom - inset
         if min(box[2] - box[0], box[3] - box[1]) >= 14:
             is_plain = tones[1] - tones[0] < 60
-            fill = rng.choice((_advert, _advert, _article, _list, _buttons, _ornament)) if is_plain else _advert
-            fill(stage, screen, box, tones)
-    return Picture(screen.pixels, [screen], 0, rng.choice((95, rng.randint(35, 90))))
+            fill = (
+                rng.choice((_advert, _advert, _advert, _article, _list, _buttons, _ornament)) if is_plain else _advert
+            )
+            fill(stage.mixed(), screen, box, tones)
+    return Picture(screen.pixels, [screen], 0, rng.choice((95, rng.randint(35, 90))), margin=0.03)
 
 
 def _panels(rng: Random, box: Box, depth: int) -> Iterator[Box]:
@@ -73,24 +77,24 @@ def _advert(stage: Stage, screen: Surface, box: Box, tones: Tones) -> None:
         clutter.icon(rng, screen, left, y, bottom - y, colours.contrasting(rng, tones))
         left += (bottom - y) * 1.05
     align = rng.choice((LEFT, LEFT, CENTRE, CENTRE, RIGHT))
-    largest = min((bottom - y) / 1.35, 200)
-    while (room := (bottom - y) / 1.35) >= 9:
-        face = display_face(rng, stage.fonts, min(log_uniform(rng, max(largest / 6, 9), max(largest, 9)), room))
-        text = rng.choice(words.CASES)(words.phrase(rng, rng.randint(1, 5)))
+    largest = min((bottom - y) / 1.35, rng.choice((16, 30, 60, 200)))
+    while (room := (bottom - y) / 1.35) >= _SMALLEST_PX:
+        face = display_face(rng, stage.fonts, min(log_uniform(rng, max(largest / 6, _SMALLEST_PX), largest), room))
+        text = rng.choice(words.CASES)(stage.phrase(rng.randint(1, 5)))
         if (first_width := face.width(text.split()[0])) > right - left:
-            face = face.sized(max(face.cap_px * (right - left) / first_width * 0.98, 9))
+            face = face.sized(max(face.cap_px * (right - left) / first_width * 0.98, _SMALLEST_PX))
         ink = display_ink(rng, tones, face.cap_px)
         screen.write(text, face, ink, (left, right), y + face.cap_px * 1.05, align)
-        y += face.cap_px * rng.uniform(1.4, 1.9) + rng.choice((2, 2, 10, 30))
+        y += face.cap_px * rng.uniform(1.1 if text.isupper() else 1.35, 1.8) + rng.choice((1, 1, 2, 10, 30))
         largest = min(largest, max(face.cap_px * 1.5, 30))
 
 
 def _article(stage: Stage, screen: Surface, box: Box, tones: Tones) -> None:
     rng = stage.rng
-    body, ink = text_face(rng, stage.fonts, log_uniform(rng, 8, 18)), Ink(colours.contrasting(rng, tones))
-    y, leading = float(box[1]), rng.uniform(1.6, 2.3)
+    body, ink = text_face(rng, stage.fonts, log_uniform(rng, _SMALLEST_PX, 18)), Ink(colours.contrasting(rng, tones))
+    y, leading = float(box[1]), rng.uniform(1.45, 2.3)
     while y + 1.3 * body.cap_px < box[3]:
-        text, y = words.prose(rng, math.ceil((box[2] - box[0]) / body.cap_px / 3)), y + body.cap_px
+        text, y = stage.prose(math.ceil((box[2] - box[0]) / body.cap_px / 3)), y + body.cap_px
         if rng.random() < 0.2:
             link = Ink(colours.contrasting(rng, tones))
             width = screen.write(text, body, link, (box[0], rng.randint(box[0], box[2])), y, LEFT)
@@ -103,12 +107,12 @@ def _article(stage: Stage, screen: Surface, box: Box, tones: Tones) -> None:
 
 def _list(stage: Stage, screen: Surface, box: Box, tones: Tones) -> None:
     rng = stage.rng
-    face, ink = text_face(rng, stage.fonts, log_uniform(rng, 9, 22)), Ink(colours.contrasting(rng, tones))
+    face, ink = text_face(rng, stage.fonts, log_uniform(rng, 7, 22)), Ink(colours.contrasting(rng, tones))
     cap, pitch, is_ruled = face.cap_px, face.cap_px * rng.uniform(2, 3.4), rng.random() < 0.4
     split = box[0] + (box[2] - box[0]) * 0.7
     for y in np.arange(box[1] + 1.3 * cap, box[3] - 0.4 * cap, pitch).tolist():
         clutter.icon(rng, screen, box[0], y - 1.3 * cap, 1.6 * cap, ink.colour)
-        label = words.phrase(rng, rng.randint(1, 4)).capitalize()
+        label = stage.phrase(rng.randint(1, 4)).capitalize()
         screen.write(label, face, ink, (box[0] + 2.2 * cap, split - cap), y, LEFT)
         if rng.random() < 0.5:
             screen.write(words.figure(rng), face, ink, (split, box[2]), y, RIGHT)
@@ -118,13 +122,13 @@ def _list(stage: Stage, screen: Surface, box: Box, tones: Tones) -> None:
 
 def _buttons(stage: Stage, screen: Surface, box: Box, tones: Tones) -> None:
     rng = stage.rng
-    face, case = text_face(rng, stage.fonts, log_uniform(rng, 9, 24)), rng.choice(words.CASES)
+    face, case = text_face(rng, stage.fonts, log_uniform(rng, 7, 24)), rng.choice(words.CASES)
     height, radius = round(face.cap_px * rng.uniform(2, 3)), rng.choice((0, 4, 8, 40))
     for top in range(box[1], box[3] - height + 1, round(height * rng.uniform(1.2, 2.2))):
         left, colour = box[0], rng.choice((None, colours.any_colour(rng)))
         ink = Ink(colours.contrasting(rng, colours.tones_of(colour) if colour else tones))
         while True:
-            text = case(words.phrase(rng, rng.choice((1, 1, 2))))
+            text = case(stage.phrase(rng.choice((1, 1, 2))))
             right = left + round(face.width(text) + 2 * face.cap_px)
             if right > box[2]:
                 break

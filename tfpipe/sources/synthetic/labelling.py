@@ -1,19 +1,20 @@
 """A picture's quads, and which of them cannot be read."""
 
-from collections.abc import Iterator
+import itertools
 from typing import Literal
 
 import cv2
 import numpy as np
 
-from tfpipe.east.maps import MIN_TEXT_PX
+from tfpipe.east.quads import enclosing_quad
 from tfpipe.east.types import Flags, Image, Quads
 from tfpipe.sources.counts import are_outside
 from tfpipe.sources.synthetic.stage import Picture, box_corners
-from tfpipe.sources.synthetic.surface import Line
+from tfpipe.sources.synthetic.surface import Arc, Line
 
 Level = Literal["word", "line"]
 
+_LEGIBLE_PX = 4.5
 _LEGIBLE_PX_PER_BLUR_PX = 7.5
 _LEGIBLE_CONTRAST = 28
 _LEGIBLE_CONTRAST_TIMES_PX = 420  # Small letters need more.
@@ -24,31 +25,56 @@ _PROBES = np.stack([(1 - _ALONG) * (1 - _DOWN), _ALONG * (1 - _DOWN), _ALONG * _
 
 def label(picture: Picture, level: Level) -> tuple[Quads, Flags, tuple[str, ...]]:
     """Text that is cut by the frame, faint, or too small for its blur is flagged. Text outside it is left out."""
-    parts: list[np.ndarray] = [np.empty((0, 4, 2), np.float32)]
+    parts: list[np.ndarray] = [np.empty((0, 2, 4, 2), np.float32)]
     texts: list[str] = []
     for surface in picture.surfaces:
-        if pieces := [piece for line in surface.lines for piece in _pieces(line, level)]:
-            parts.append(cv2.perspectiveTransform(box_corners(np.array([box for _, box in pieces])), surface.to_scene))
-            texts += [text for text, _ in pieces]
-    quads, size = np.concatenate(parts), len(picture.image)
-    width, height = np.hypot(*(quads[:, 1] - quads[:, 0]).T), np.hypot(*(quads[:, 3] - quads[:, 0]).T)
-    letter_px = np.minimum(height, _HEIGHT_PER_LETTER_WIDTH * width / [len(text) for text in texts])
-    is_small = letter_px < max(MIN_TEXT_PX, _LEGIBLE_PX_PER_BLUR_PX * picture.blur_px)
-    is_cut = np.abs(quads - size / 2).max(axis=(1, 2)) > size / 2 + 0.1 * height
-    contrast = _contrasts(picture.image, quads)
-    is_faint = (contrast < _LEGIBLE_CONTRAST) | (contrast * letter_px < _LEGIBLE_CONTRAST_TIMES_PX)
-    ignore = is_small | is_cut | is_faint
+        for line in surface.lines:
+            line_texts, boxes = _pieces(line, level)
+            if line_texts:
+                both = np.stack([boxes, boxes + np.array((-1, -1, 1, 1)) * picture.margin * line.cap_px], axis=1)
+                corners = _corners(both, line.arc)
+                parts.append(
+                    cv2.perspectiveTransform(corners.reshape(1, -1, 2), surface.to_scene).reshape(corners.shape)
+                )
+                texts += line_texts
+    inked, quads = np.concatenate(parts).swapaxes(0, 1)
+    ignore, size = _are_illegible(picture, inked, texts), len(picture.image)
+    if picture.kept:
+        quads, ignore = np.concatenate([quads, picture.kept.quads]), np.concatenate([ignore, picture.kept.ignore])
+        texts += picture.kept.texts
     shown = np.flatnonzero(~are_outside(quads, (size, size)))
     return quads[shown], ignore[shown], tuple(texts[place] for place in shown)
 
 
-def _pieces(line: Line, level: Level) -> Iterator[tuple[str, list[float]]]:
-    words = [(text, box) for text, box in zip(line.words, line.boxes.tolist(), strict=True) if box[2] > box[0]]
-    if level == "word":
-        yield from words
-    elif words:
-        lefts, tops, rights, bottoms = zip(*(box for _, box in words), strict=True)
-        yield " ".join(text for text, _ in words), [min(lefts), min(tops), max(rights), max(bottoms)]
+def _pieces(line: Line, level: Level) -> tuple[list[str], np.ndarray]:
+    """Texts, and [n, 4] boxes."""
+    inked = line.boxes[:, 2] > line.boxes[:, 0]
+    words, boxes = list(itertools.compress(line.words, inked)), line.boxes[inked]
+    if level == "word" or not words:
+        return words, boxes
+    return [" ".join(words)], np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None]
+
+
+def _corners(boxes: np.ndarray, arc: Arc | None) -> Quads:
+    """[..., 4] -> [..., 4, 2]. A bent box gets the rectangle around it."""
+    corners = box_corners(boxes)
+    if arc is None:
+        return corners
+    flat, shares = corners.reshape(-1, 4, 1, 2), np.linspace(0, 1, 9)[:, None]
+    outlines = arc.bend(flat + (np.roll(flat, -1, axis=1) - flat) * shares)
+    return np.array([enclosing_quad(outline) for outline in outlines]).reshape(corners.shape)
+
+
+def _are_illegible(picture: Picture, quads: Quads, texts: list[str]) -> Flags:
+    sides = np.hypot(*(quads[:, (1, 3)] - quads[:, :1]).T)
+    thickness, length, letters = sides.min(axis=0), sides.max(axis=0), np.array([len(text) for text in texts])
+    # A letter or two may be higher than wide, and are then as large as they are high.
+    letter_px = np.where(letters <= 2, length, np.minimum(thickness, _HEIGHT_PER_LETTER_WIDTH * length / letters))
+    is_small = letter_px < max(_LEGIBLE_PX, _LEGIBLE_PX_PER_BLUR_PX * picture.blur_px)
+    middle = len(picture.image) / 2
+    is_cut = np.abs(quads - middle).max(axis=(1, 2)) > middle + 0.1 * thickness
+    contrast = _contrasts(picture.image, quads)
+    return is_small | is_cut | (contrast < _LEGIBLE_CONTRAST) | (contrast * letter_px < _LEGIBLE_CONTRAST_TIMES_PX)
 
 
 def _contrasts(image: Image, quads: Quads) -> np.ndarray:

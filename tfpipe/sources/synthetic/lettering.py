@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from tfpipe.compiling import compiled
 from tfpipe.east.types import FloatArray
-from tfpipe.sources.synthetic.fonts import Glyphs, load_glyphs
+from tfpipe.sources.synthetic.fonts import GLYPH_MARGIN_PX, Font, load_font
+from tfpipe.sources.synthetic.scripts import needs_shaping, runs_leftwards
 
-_SPACE = ord(" ")
 _INK_COVERAGE = 64
-_REACH_PX = 5  # How far resampling spreads a glyph on the strip.
+_UNREACHED_PX = GLYPH_MARGIN_PX - 5  # Resampling spreads a glyph by five pixels.
 
 
 class Lettering(NamedTuple):
@@ -31,7 +31,7 @@ class Lettering(NamedTuple):
 class Face:
     """A font at a size, and what is done to its letters. Spacings are shares of the cap height."""
 
-    glyphs: Glyphs
+    font: Font
     cap_px: float
     stretch: float = 1
     slant: float = 0
@@ -44,43 +44,66 @@ class Face:
         return replace(self, cap_px=cap_px)
 
     def width(self, text: str) -> float:
-        return float(self._advances(_codes(text)).sum())
+        return float(self._advances(_units(text)).sum())
+
+    def drawable(self, text: str) -> str:
+        """Without the characters that the font lacks."""
+        return " ".join("".join(filter(self.font.has, text)).split())
 
     def fitting(self, text: str, width: float) -> str:
         """As many of the leading words as fit, which may be none."""
-        text = " ".join(text.translate(self.glyphs.missing).split())
-        letters = int(np.searchsorted(self._advances(_codes(text)).cumsum(), width + 0.01))
-        return text if letters == len(text) else text[: letters + 1].rpartition(" ")[0]
+        units = _units(text := self.drawable(text))
+        count = int(np.searchsorted(self._advances(units).cumsum(), width + 0.01))
+        return text if count == len(units) else "".join(units[: count + 1]).rpartition(" ")[0]
 
     def render(self, text: str, margin: int) -> Lettering:
         """`text` has single spaces between its words. `margin` pixels stay blank all around."""
-        glyphs, codes = self.glyphs, _codes(text)
-        scale = self.cap_px / glyphs.cap_height
-        advances = self._advances(codes)
-        origin = margin + math.ceil(self.cap_px / 2), margin + math.ceil(glyphs.baseline * scale)
-        height = math.ceil(glyphs.strips[0].shape[0] * scale) + 2 * margin
-        mask = np.zeros((height, math.ceil(advances.sum()) + 2 * origin[0]), np.uint8)
-        level = min(max(math.floor(-math.log2(scale)), 0), len(glyphs.strips) - 1)
+        units = _units(text)
+        advances = self._advances(units)
+        pens = advances.cumsum() - advances
+        if runs_leftwards(text):
+            pens = advances.sum() - pens - advances
+        return self._stamp(units, np.stack([pens, np.zeros_like(pens)], axis=1), margin)
+
+    def render_stacked(self, word: str, margin: int) -> Lettering:
+        """Each letter upright and under the one before. The pen starts at the middle of the first."""
+        units = _units(word)
+        rows = np.arange(len(units)) * self.stacked_pitch(word)
+        return self._stamp(units, np.stack([-self._advances(units) / 2, rows], axis=1), margin)
+
+    def stacked_pitch(self, word: str) -> float:
+        return self.cap_px * ((1.2 if word.isupper() else 1.42) + max(self.letter_spacing, 0))
+
+    def _stamp(self, units: list[str], pens: NDArray[np.float64], margin: int) -> Lettering:
+        glyphs = [self.font.glyph(unit) for unit in units]
+        metrics = np.array([glyph.metrics for glyph in glyphs], np.float64)
+        scale = self.cap_px / self.font.cap_height
+        scales = scale * self.stretch, scale
+        corners = pens - metrics[:, 2:4] * scales
+        room = margin + self.slant * self.cap_px * 1.5, margin
+        origin = np.ceil(room - corners.min(axis=0)).astype(int)
+        width, height = np.ceil((corners + metrics[:, :2] * scales).max(axis=0) + origin + room).astype(int)
+        mask = np.zeros((height, width), np.uint8)
+        level = min(max(math.floor(-math.log2(scale)), 0), len(glyphs[0].levels) - 1)
         # Enlarged glyphs have soft edges; a gain about the half-tone makes them sharp again.
         gain = max(1.15, scale)
         boxes = _stamp_glyphs(
             mask,
-            glyphs.strips[level],
+            np.concatenate([glyph.levels[level] for glyph in glyphs]),
             2**level,
-            glyphs.metrics,
-            codes,
-            origin[0] + advances.cumsum() - advances,
-            (origin[1], glyphs.baseline),
-            (scale * self.stretch, float(scale), float(self.slant)),
+            metrics,
+            np.cumsum([unit == " " for unit in units]),
+            pens + origin,
+            (float(scales[0]), float(scale), float(self.slant)),
             (gain * (1 + self.boldness), 110 * (1 - 1 / max(1.0, scale))),
         )
-        return Lettering(mask, boxes, origin)
+        return Lettering(mask, boxes, (int(origin[0]), int(origin[1])))
 
-    def _advances(self, codes: NDArray[np.uint8]) -> NDArray[np.float64]:
-        natural = self.glyphs.metrics[codes, 5] * (self.stretch / self.glyphs.cap_height)
+    def _advances(self, units: list[str]) -> NDArray[np.float64]:
+        natural = np.array([self.font.glyph(unit).metrics[4] for unit in units]) * (self.stretch / self.font.cap_height)
         # Spaces widen faster than letter gaps, or spaced-out words could not be told apart.
         space = self.word_spacing + 2 * max(self.letter_spacing, 0)
-        return (natural + np.where(codes == _SPACE, space, self.letter_spacing)) * self.cap_px
+        return (natural + [space if unit == " " else self.letter_spacing for unit in units]) * self.cap_px
 
 
 def text_face(rng: Random, fonts: Sequence[Path], cap_px: float) -> Face:
@@ -90,7 +113,7 @@ def text_face(rng: Random, fonts: Sequence[Path], cap_px: float) -> Face:
         cap_px,
         stretch=rng.uniform(0.88, 1.05),
         letter_spacing=rng.uniform(-0.01, 0.05),
-        word_spacing=rng.uniform(0, 0.2),
+        word_spacing=rng.uniform(-0.06, 0.2),
         boldness=rng.uniform(0, 0.4),
     )
 
@@ -102,55 +125,56 @@ def display_face(rng: Random, fonts: Sequence[Path], cap_px: float) -> Face:
         cap_px,
         stretch=rng.uniform(0.55, 1.4) if rng.random() < 0.4 else 1.0,
         slant=rng.uniform(0.1, 0.25) if rng.random() < 0.04 else 0.0,
-        letter_spacing=rng.uniform(0.1, 0.55) if rng.random() < 0.15 else rng.uniform(-0.04, 0.08),
-        word_spacing=rng.uniform(0, 0.3),
+        letter_spacing=0.1 + 1.1 * rng.random() ** 2.5 if rng.random() < 0.15 else rng.uniform(-0.04, 0.08),
+        word_spacing=rng.uniform(-0.08, 0.25),
         boldness=rng.uniform(0, 0.8),
     )
 
 
-def _pick_font(rng: Random, fonts: Sequence[Path], rarer: tuple[str, ...]) -> Glyphs:
+def _pick_font(rng: Random, fonts: Sequence[Path], rarer: tuple[str, ...]) -> Font:
     """Families ship as many italics as upright fonts, but the world prints far fewer."""
     for _ in range(3):
         path = rng.choice(fonts)
         if not any(style in path.name for style in rarer):
             break
-    return load_glyphs(path)
+    return load_font(path)
 
 
-def _codes(text: str) -> NDArray[np.uint8]:
-    return np.frombuffer(text.encode("ascii"), np.uint8)
+def _units(text: str) -> list[str]:
+    """What is drawn as one glyph: a character, or a word that has to be shaped."""
+    if text.isascii():
+        return list(text)
+    return [unit for word in text.split(" ") for unit in (" ", *([word] if needs_shaping(word) else word))][1:]
 
 
 @compiled
 def _stamp_glyphs(
     mask: NDArray[np.uint8],
-    strip: NDArray[np.uint8],
+    coverages: NDArray[np.uint8],
     shrink: int,
-    metrics: FloatArray,
-    codes: NDArray[np.uint8],
+    metrics: NDArray[np.float64],
+    word_numbers: NDArray[np.int64],
     pens: NDArray[np.float64],
-    baselines: tuple[int, int],
     shape: tuple[float, float, float],
     tone: tuple[float, float],
 ) -> FloatArray:
     """Resamples each glyph into `mask`. A word that leaves no ink gets a box whose right is left of its left."""
-    (baseline, strip_baseline), (scale_x, scale_y, slant), (gain, floor) = baselines, shape, tone
-    boxes = np.zeros(((codes == _SPACE).sum() + 1, 4), np.float32)
+    (scale_x, scale_y, slant), (gain, floor) = shape, tone
+    boxes = np.zeros((word_numbers[-1] + 1, 4), np.float32)
     boxes[:, :2] = mask.size
-    word, step = 0, 1 / (scale_x * shrink)
-    for place, code in enumerate(codes):
-        if code == _SPACE:
-            word += 1
-            continue
-        left, top, right, bottom, strip_pen = metrics[code, :5]
-        first_row = math.ceil(baseline + (top - _REACH_PX - strip_baseline) * scale_y - 0.5)
-        last_row = math.floor(baseline + (bottom + _REACH_PX - strip_baseline) * scale_y - 0.5)
+    end, step = 0, 1 / (scale_x * shrink)
+    for place, word in enumerate(word_numbers):
+        width, height, pen_x, pen_y = metrics[place, :4]
+        start, end = end, end + int(width * height) // shrink**2
+        glyph, baseline = coverages[start:end].reshape(-1, int(width) // shrink), pens[place, 1]
+        first_row = math.ceil(baseline + (_UNREACHED_PX - pen_y) * scale_y - 0.5)
+        last_row = math.floor(baseline + (height - _UNREACHED_PX - pen_y) * scale_y - 0.5)
         for y in range(max(first_row, 0), min(last_row + 1, mask.shape[0])):
-            v = ((y + 0.5 - baseline) / scale_y + strip_baseline) / shrink - 0.5
-            upper, lower, down = strip[int(v)], strip[int(v) + 1], v - int(v)
-            shift = pens[place] + slant * (baseline - y) - strip_pen * scale_x - 0.5
-            first = max(math.ceil(shift + (left - _REACH_PX) * scale_x), 0)
-            last = min(math.floor(shift + (right + _REACH_PX) * scale_x), mask.shape[1] - 1)
+            v = ((y + 0.5 - baseline) / scale_y + pen_y) / shrink - 0.5
+            upper, lower, down = glyph[int(v)], glyph[int(v) + 1], v - int(v)
+            shift = pens[place, 0] + slant * (baseline - y) - pen_x * scale_x - 0.5
+            first = max(math.ceil(shift + _UNREACHED_PX * scale_x), 0)
+            last = min(math.floor(shift + (width - _UNREACHED_PX) * scale_x), mask.shape[1] - 1)
             first_ink, last_ink = mask.size, -1
             for x in range(first, last + 1):
                 u = (x - shift) * step - 0.5

@@ -1,5 +1,6 @@
 """An endless, seeded series of labelled scenes."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
@@ -8,18 +9,20 @@ from typing import get_args
 from tfpipe.errors import InputError
 from tfpipe.sources.pictures import encode_image
 from tfpipe.sources.sample import Sample
-from tfpipe.sources.synthetic.fonts import bundled_fonts
+from tfpipe.sources.synthetic.backgrounds import Photo
 from tfpipe.sources.synthetic.graphics import draw_graphic
 from tfpipe.sources.synthetic.labelling import Level, label
-from tfpipe.sources.synthetic.pages import draw_page, draw_receipt
+from tfpipe.sources.synthetic.pages import draw_form, draw_page, draw_receipt
+from tfpipe.sources.synthetic.scripts import Script, scripts_for
 from tfpipe.sources.synthetic.signs import draw_street
 from tfpipe.sources.synthetic.stage import Stage
 
 _KINDS = {
-    "street": (draw_street, 50),
-    "graphic": (draw_graphic, 28),
-    "page": (draw_page, 11),
-    "receipt": (draw_receipt, 11),
+    "street": (draw_street, 52),
+    "graphic": (draw_graphic, 21),
+    "page": (draw_page, 7),
+    "form": (draw_form, 14),
+    "receipt": (draw_receipt, 6),
 }
 _SIZES_PX = range(128, 4097)
 
@@ -34,8 +37,10 @@ class Scenes:
     seed: int = 0
     fonts: tuple[Path, ...] = field(default=(), repr=False)
     """Used beside the bundled fonts, and at least as often."""
-    backgrounds: tuple[Path, ...] = field(default=(), repr=False)
-    """Photos without text, used instead of generated backgrounds."""
+    backgrounds: tuple[Photo, ...] = field(default=(), repr=False)
+    """Used instead of generated backgrounds: photos without text, or labelled ones, whose boxes are kept."""
+    words: tuple[str, ...] = field(default=(), repr=False)
+    """In any scripts, used instead of English and invented words."""
 
     def __post_init__(self) -> None:
         if self.size not in _SIZES_PX:
@@ -43,11 +48,16 @@ class Scenes:
         if self.level not in get_args(Level):
             raise InputError(f"level is {self.level!r}; use 'word' or 'line'.")
 
+    @functools.cached_property
+    def scripts(self) -> list[Script]:
+        """Raises `InputError` where the fonts and the words do not go together."""
+        return scripts_for(self.words, self.fonts)
+
     def __getitem__(self, number: int) -> Sample:
         rng = Random(f"{self.seed}/{number}")
         (kind,) = rng.choices(list(_KINDS), [share for _, share in _KINDS.values()])
-        bundled = bundled_fonts()
-        repeats = -(-len(bundled) // len(self.fonts)) if self.fonts else 0
-        picture = _KINDS[kind][0](Stage(rng, self.size, bundled + self.fonts * repeats, self.backgrounds))
+        (script,) = rng.choices(self.scripts, [script.share for script in self.scripts])
+        usual = max(self.scripts, key=lambda script: script.share)
+        picture = _KINDS[kind][0](Stage(rng, self.size, script, usual, self.backgrounds))
         encoded = encode_image(picture.image, ".jpg", picture.jpeg_quality)
         return Sample(f"scene_{number}_{kind}.jpg", encoded, *label(picture, self.level))

@@ -1,6 +1,7 @@
 """Street scenes: signs, plates and lettering on walls, seen from any side through a camera."""
 
 import math
+from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.sources.synthetic import camera, clutter, colours, words
-from tfpipe.sources.synthetic.backgrounds import background, gradient
+from tfpipe.sources.synthetic.backgrounds import gradient, labelled_background
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.colours import Tones
 from tfpipe.sources.synthetic.lettering import Face, display_face
+from tfpipe.sources.synthetic.scripts import needs_shaping
+from tfpipe.sources.synthetic.segments import SegmentFont
 from tfpipe.sources.synthetic.stage import Picture, Stage, box_corners, warp
-from tfpipe.sources.synthetic.surface import CENTRE, LEFT, Surface, display_ink, lay_over
+from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Ink, Surface, display_ink, lay_over
 
 
 class _Row(NamedTuple):
@@ -24,22 +27,23 @@ class _Row(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    rows: list[_Row]
     width: int
     height: int
     margin: float
-    icon_px: float
+    letter: Callable[[Surface, Tones], None]
+    """Writes on a sign of that size, whose ground has these tones."""
 
 
 def draw_street(stage: Stage) -> Picture:
     rng, size = stage.rng, stage.size
-    image = background(rng, stage.photos, size, size)
-    largest = size * (rng.choice((0.4, 0.15, 0.08, 0.06)))
-    count = round(rng.randint(4, 18) * max(size / 512, 0.5)) if rng.random() < 0.97 else 0
-    taken: list[FloatArray] = []
+    image, kept = labelled_background(rng, stage.photos, size, size)
+    largest = size * (rng.choice((0.4, 0.15, 0.1, 0.07, 0.07, 0.05)))
+    count = round(rng.randint(5, 22) * max(size / 512, 0.5)) if rng.random() < 0.97 else 0
+    taken: list[FloatArray] = list(kept.quads) if kept else []
     signs = []
-    for cap_px in sorted((log_uniform(rng, 9, max(largest, 20)) for _ in range(count)), reverse=True):
-        layout = _lay_out(stage, cap_px)
+    for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
+        (lay_out,) = rng.choices((_rows, _badge, _stack, _display), (72, 17, 7, 4))
+        layout = lay_out(stage.mixed(), cap_px)
         if (outline := _find_room(rng, layout, size, taken)) is not None:
             taken.append(outline)
             signs.append(_put_up(rng, layout, outline, image))
@@ -48,29 +52,117 @@ def draw_street(stage: Stage) -> Picture:
     camera.light_unevenly(rng, image, darkest=0.6)
     if rng.random() < 0.35:
         camera.add_glare(rng, image)
-    blur_px = camera.blur(rng, image, most_px=2.4)
+    # More would blur the photo's own text past reading, and its labels would no longer hold.
+    blur_px = camera.blur(rng, image, most_px=0.9 if kept else 2.2)
     camera.add_sensor_noise(rng, image)
-    return Picture(image, signs, blur_px, rng.randint(35, 92))
+    return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.1, kept=kept)
 
 
-def _lay_out(stage: Stage, cap_px: float) -> _Layout:
+def _words_within(stage: Stage, face: Face, room: float, count: int, case: words.Case) -> str:
+    """What is too long for large letters is cut down to a short name."""
+    text = face.drawable(case(stage.phrase(count))) or face.drawable(stage.script.word(stage.rng))
+    return face.fitting(text, room) or text[: max(int(len(text) * room / (face.width(text) + 1)) - 1, 2)].strip()
+
+
+def _rows(stage: Stage, cap_px: float) -> _Layout:
     rng = stage.rng
     face, case = display_face(rng, stage.fonts, cap_px), rng.choice(words.CASES)
-    margin, leading = cap_px * rng.uniform(0.4, 1.1), rng.uniform(0.4, 0.9)
+    margin, leading = cap_px * rng.uniform(0.32, 1.1), rng.uniform(0.3, 0.9)
     icon_px = cap_px * rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 0
     room = stage.size * 0.95 - 2 * margin - icon_px
     rows, y = [], margin
     for _ in range(rng.choice((1, 1, 1, 2, 2, 3, 4, 6)) if cap_px < stage.size / 10 else rng.choice((1, 1, 2))):
-        text = case(words.phrase(rng, rng.choice((1, 1, 1, 2, 2, 3, 4))))
-        # What is too long for large letters is cut down to a short name.
-        text = face.fitting(text, room) or text[: max(int(len(text) * room / face.width(text)) - 1, 2)].strip()
+        text = _words_within(stage, face, room, rng.choice((1, 1, 1, 2, 2, 3, 4)), case)
         rows.append(_Row(text, face, y + face.cap_px))
-        y += face.cap_px * (1 + leading)
+        y += face.cap_px * (1 + leading + (0 if text.isupper() else 0.15))
         if rng.random() < 0.4:
+            stage, case = stage.mixed(), rng.choice(words.CASES)
             face = display_face(rng, stage.fonts, max(cap_px * rng.uniform(0.35, 0.9), 9))
-            case = rng.choice(words.CASES)
-    width = max(row.face.width(row.text) for row in rows) + 2 * margin + icon_px
-    return _Layout(rows, math.ceil(width) + 1, math.ceil(rows[-1].baseline + margin), margin, icon_px)
+    width = math.ceil(max(row.face.width(row.text) for row in rows) + 2 * margin + icon_px) + 1
+    height = math.ceil(rows[-1].baseline + margin)
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        ink, align = display_ink(rng, tones, cap_px), rng.choice((LEFT, CENTRE, CENTRE))
+        if icon_px:
+            clutter.icon(rng, sign, margin * 0.7, rows[0].baseline - (cap_px + icon_px) / 2, icon_px, ink.colour)
+        if rng.random() < 0.04:
+            clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
+            return
+        for row in rows:
+            if row.face is not rows[0].face:
+                ink = display_ink(rng, tones, row.face.cap_px)
+            sign.write(row.text, row.face, ink, (margin + icon_px, width - margin), row.baseline, align)
+
+    return _Layout(width, height, margin, letter)
+
+
+def _badge(stage: Stage, cap_px: float) -> _Layout:
+    """Words on an arc or, as on a seal, above and below an emblem."""
+    rng, cap_px = stage.rng, min(cap_px, stage.size / 12)
+    face, case, is_round = display_face(rng, stage.fonts, cap_px), rng.choice(words.CASES), rng.random() < 0.45
+    radius = min(cap_px * (rng.uniform(2.5, 6) if is_round else log_uniform(rng, 3, 12)), stage.size * 0.4)
+    upper, lower = (_words_within(stage, face, 2.7 * radius, rng.randint(1, 4), case) for _ in range(2))
+    outer, half_turn = radius + 1.2 * cap_px, min((face.width(upper) + cap_px) / 2 / radius, math.pi / 2)
+    width = math.ceil(2 * outer * (1 if is_round else math.sin(half_turn)))
+    height = width if is_round else math.ceil(outer - (radius - 1.2 * cap_px) * math.cos(half_turn))
+    smiles = not is_round and rng.random() < 0.3
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        ink = display_ink(rng, tones, cap_px)
+        centre = width / 2, height - outer if smiles else outer
+        sign.write_on_arc(upper, face, ink, centre, -radius if smiles else radius)
+        for ring in (outer - 0.15 * cap_px, radius - 1.1 * cap_px):
+            if rng.random() < 0.45:
+                thickness = math.ceil(cap_px * rng.uniform(0.03, 0.15))
+                cv2.circle(sign.pixels, tuple(map(round, centre)), round(ring), ink.colour, thickness, cv2.LINE_AA)
+        if is_round:
+            sign.write_on_arc(lower, face, ink, centre, -radius)
+            inner = 0.7 * (radius - 1.2 * cap_px)
+            if rng.random() < 0.5:
+                clutter.icon(rng, sign, outer - inner, outer - inner, 2 * inner, ink.colour)
+            else:
+                sign.write(
+                    case(stage.phrase(1)),
+                    face,
+                    ink,
+                    (outer - 1.3 * inner, outer + 1.3 * inner),
+                    outer + cap_px / 2,
+                    CENTRE,
+                )
+
+    return _Layout(width, height, cap_px / 2, letter)
+
+
+def _stack(stage: Stage, cap_px: float) -> _Layout:
+    """Upright letters, each under the one before."""
+    rng = stage.rng
+    face, margin = display_face(rng, stage.fonts, cap_px), cap_px * rng.uniform(0.4, 0.8)
+    word = face.drawable(stage.script.word(rng).upper())
+    word = word[: min(int(stage.size * 0.8 / face.stacked_pitch(word)), 9)]
+    if len(word) < 2 or needs_shaping(word):
+        return _rows(stage, cap_px)
+    width = math.ceil(max(map(face.width, word)) + 2 * margin)
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        sign.write_stacked(word, face, display_ink(rng, tones, cap_px), width / 2, margin + cap_px)
+
+    return _Layout(width, math.ceil((len(word) - 1) * face.stacked_pitch(word) + cap_px + 2 * margin), margin, letter)
+
+
+def _display(stage: Stage, cap_px: float) -> _Layout:
+    """A meter or a clock, in seven segments."""
+    rng, cap_px = stage.rng, max(cap_px, 16)
+    font = SegmentFont(rng.randint(28, 40), rng.randint(4, 9), rng.randint(1, 3))
+    face = Face(font, cap_px, slant=rng.choice((0, 0.1)), letter_spacing=rng.uniform(0, 0.12))
+    readings, margin = [words.reading(rng) for _ in range(rng.randint(1, 3))], cap_px * rng.uniform(0.3, 1)
+    width, pitch = math.ceil(max(map(face.width, readings)) + 2 * margin), cap_px * rng.uniform(1.4, 2)
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        ink = Ink(colours.contrasting(rng, tones))
+        for row, reading in enumerate(readings):
+            sign.write(reading, face, ink, (margin, width - margin), margin + cap_px + row * pitch, RIGHT)
+
+    return _Layout(width, math.ceil((len(readings) - 1) * pitch + cap_px + 2 * margin), margin, letter)
 
 
 def _find_room(rng: Random, layout: _Layout, size: int, taken: list[FloatArray]) -> FloatArray | None:
@@ -87,7 +179,7 @@ def _find_room(rng: Random, layout: _Layout, size: int, taken: list[FloatArray])
 def _seen_from_somewhere(rng: Random, width: int, height: int) -> np.ndarray:
     """[4, 2] corners of a rectangle about the origin, turned in space and projected."""
     draw = rng.random()
-    roll = rng.gauss(0, 0.07) if draw < 0.8 else rng.uniform(-0.8, 0.8) if draw < 0.96 else rng.choice((-1.57, 1.57))
+    roll = rng.gauss(0, 0.07) if draw < 0.72 else rng.uniform(-1.7, 1.7) if draw < 0.96 else rng.uniform(0, math.tau)
     yaw, pitch = rng.triangular(-1.05, 1.05), rng.triangular(-0.6, 0.6)
     rotation = np.eye(3)
     for turn in ((0, yaw, 0), (pitch, 0, 0), (0, 0, roll)):
@@ -106,7 +198,7 @@ def _put_up(rng: Random, layout: _Layout, outline: FloatArray, image: Image) -> 
     is_busy = tones[1] - tones[0] > 110
     if rng.random() < (0.85 if is_busy else 0.35):
         tones = _paint_plate(rng, sign, layout.margin)
-    _letter(rng, sign, layout, tones)
+    layout.letter(sign, tones)
     layer = np.zeros((*wall.shape[:2], 4), np.uint8)
     warp(sign.pixels, sign.to_scene, left, top, layer)
     lay_over(image, layer, left, top)
@@ -125,19 +217,3 @@ def _paint_plate(rng: Random, sign: Surface, margin: float) -> Tones:
     sign.fill((1, 1, width - 1, height - 1), colours.any_colour(rng) if border else colour, radius)
     sign.fill((1 + border, 1 + border, width - 1 - border, height - 1 - border), colour, radius)
     return colours.tones_of(colour)
-
-
-def _letter(rng: Random, sign: Surface, layout: _Layout, tones: Tones) -> None:
-    first = layout.rows[0]
-    ink, align = display_ink(rng, tones, first.face.cap_px), rng.choice((LEFT, CENTRE, CENTRE))
-    if layout.icon_px:
-        top = first.baseline - (first.face.cap_px + layout.icon_px) / 2
-        clutter.icon(rng, sign, layout.margin * 0.7, top, layout.icon_px, ink.colour)
-    if rng.random() < 0.04:
-        clutter.pattern(rng, sign, (0, 0, layout.width, layout.height), colours.contrasting(rng, tones))
-        return
-    for row in layout.rows:
-        if row.face is not first.face:
-            ink = display_ink(rng, tones, row.face.cap_px)
-        span = layout.margin + layout.icon_px, layout.width - layout.margin
-        sign.write(row.text, row.face, ink, span, row.baseline, align)

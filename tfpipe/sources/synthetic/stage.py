@@ -9,14 +9,51 @@ import cv2
 import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
+from tfpipe.sources.synthetic import words
+from tfpipe.sources.synthetic.backgrounds import Boxes, Photo
+from tfpipe.sources.synthetic.scripts import Script
 from tfpipe.sources.synthetic.surface import Surface
 
 
 class Stage(NamedTuple):
     rng: Random
     size: int
-    fonts: Sequence[Path]
-    photos: Sequence[Path]
+    script: Script
+    usual_script: Script
+    """The commonest one, which the world mixes in with the others."""
+    photos: Sequence[Photo]
+
+    @property
+    def fonts(self) -> Sequence[Path]:
+        return self.script.fonts
+
+    def mixed(self) -> "Stage":
+        """For a part of the scene, which may be in the usual script."""
+        return self._replace(script=self.usual_script) if self.rng.random() < 0.3 else self
+
+    def phrase(self, count: int) -> str:
+        """`count` words without punctuation, as on a sign or a button."""
+        return " ".join(self._token(0.3 if 0 < place < count - 1 else 0.03) for place in range(count))
+
+    def prose(self, count: int) -> str:
+        rng, tokens, starts_sentence = self.rng, [], self.rng.random() < 0.3
+        for _ in range(count):
+            text = self._token(little_share=0.35)
+            if starts_sentence or rng.random() < 0.06:
+                text = text.capitalize()
+            mark = rng.choice("....,,,,:;!?") if rng.random() < 0.14 else ""
+            tokens.append(f"({text})" if rng.random() < 0.015 else text + mark)
+            starts_sentence = mark in (".", "!", "?")
+        return " ".join(tokens)
+
+    def _token(self, little_share: float) -> str:
+        rng, is_english = self.rng, self.script.is_english
+        if is_english and rng.random() < little_share:
+            return words.little_word(rng)
+        draw = rng.random()
+        if draw < 0.12:
+            return words.figure(rng)
+        return words.address_or_compound(rng) if is_english and draw < 0.15 else self.script.word(rng)
 
 
 class Picture(NamedTuple):
@@ -25,6 +62,10 @@ class Picture(NamedTuple):
     blur_px: float
     """The deviation of the blur that it went through, which decides how small text can still be read."""
     jpeg_quality: int
+    margin: float = 0
+    """The room that people leave around a word when they box one in such a picture, in cap heights."""
+    kept: Boxes | None = None
+    """The labels of the photo behind it."""
 
 
 def box_corners(boxes: np.ndarray) -> FloatArray:

@@ -13,7 +13,7 @@ from tfpipe.compiling import compiled
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.sources.synthetic import colours
 from tfpipe.sources.synthetic.colours import Colour, Tones
-from tfpipe.sources.synthetic.lettering import Face
+from tfpipe.sources.synthetic.lettering import Face, Lettering
 
 Box = tuple[int, int, int, int]
 """Left, top, right, bottom."""
@@ -23,11 +23,12 @@ _EFFECT_SHARES = {
     "plain": 38,
     "outline": 10,
     "hollow": 4,
+    "relief": 8,
     "shadow": 14,
     "glow": 12,
     "gradient": 8,
     "heavy": 11,
-    "dots": 3,
+    "dots": 5,
 }
 
 
@@ -42,6 +43,8 @@ class Ink:
     """Its colour, how far it falls, and how soft it is. A soft one that does not fall is a glow."""
     swell: float = 0
     """How far strokes are thickened, for the black weights that the fonts lack."""
+    depth: tuple[Colour, float, float] | None = None
+    """The sides of raised letters: their colour, and how far across and down they reach."""
     dots_per_cap: int = 0
     """As a matrix printer or a display of lamps breaks letters up."""
 
@@ -49,6 +52,27 @@ class Ink:
 class Line(NamedTuple):
     words: list[str]
     boxes: FloatArray
+    cap_px: float
+    arc: "Arc | None" = None
+    """How the boxes were bent after they were written."""
+
+
+class Arc(NamedTuple):
+    """Bends a strip round a centre, which lies under it where the radius is positive."""
+
+    middle: tuple[float, float]
+    """The point of the strip that stays level."""
+    radius: float
+    centre: tuple[float, float] = (0, 0)
+
+    def bend(self, points: np.ndarray) -> np.ndarray:
+        angle, distance = (points[..., 0] - self.middle[0]) / self.radius, self.radius + self.middle[1] - points[..., 1]
+        return np.stack([distance * np.sin(angle), -distance * np.cos(angle)], axis=-1) + self.centre
+
+    def straighten(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sign = math.copysign(1, self.radius)
+        x, y = (x - self.centre[0]) * sign, (y - self.centre[1]) * sign
+        return self.middle[0] + np.arctan2(x, -y) * self.radius, self.middle[1] + self.radius - sign * np.hypot(x, y)
 
 
 @dataclass
@@ -64,16 +88,37 @@ class Surface:
         text = face.fitting(text, span[1] - span[0])
         if not text:
             return 0
-        margin = math.ceil(0.3 * face.cap_px) if ink.outline or ink.shadow or ink.swell else 0
-        mask, boxes, origin = face.render(text, margin)
         width = face.width(text)
-        x, y = round(span[0] + align * (span[1] - span[0] - width)) - origin[0], round(baseline) - origin[1]
+        left = span[0] + align * (span[1] - span[0] - width)
+        self._put(text, face.render(text, _room_for(ink, face)), face, ink, left, baseline)
+        return width
+
+    def write_stacked(self, word: str, face: Face, ink: Ink, middle: float, baseline: float) -> None:
+        self._put(word, face.render_stacked(word, _room_for(ink, face)), face, ink, middle, baseline)
+
+    def write_on_arc(self, text: str, face: Face, ink: Ink, centre: tuple[float, float], radius: float) -> None:
+        """Over the centre or, with a negative radius, under it. `radius` reaches the middle of the capitals."""
+        width, cap_px = face.width(text), face.cap_px
+        strip = Surface(np.zeros((math.ceil(2.6 * cap_px), math.ceil(width + 2 * cap_px), 4), np.uint8))
+        strip.write(text, face, ink, (cap_px, cap_px + width), 1.8 * cap_px, LEFT)
+        arc = Arc((cap_px + width / 2, 1.3 * cap_px), radius, centre)
+        rows, columns = np.ogrid[: self.pixels.shape[0], : self.pixels.shape[1]]
+        x, y = (np.float32(places - 0.5) for places in arc.straighten(columns + 0.5, rows + 0.5))
+        lay_over(self.pixels, np.asarray(cv2.remap(strip.pixels, x, y, cv2.INTER_LINEAR)), 0, 0)
+        self.lines += [line._replace(arc=arc) for line in strip.lines]
+
+    def _put(self, text: str, lettering: Lettering, face: Face, ink: Ink, pen_x: float, baseline: float) -> None:
+        mask, boxes, origin = lettering
+        x, y = round(pen_x) - origin[0], round(baseline) - origin[1]
         if spread := round(ink.swell * face.cap_px):
             mask = cv2.dilate(mask, np.ones((2 * spread + 1, 2 * spread + 1), np.uint8))
             boxes += (-spread, -spread, spread, spread)
-        if ink.dots_per_cap and (pitch := round(face.cap_px / ink.dots_per_cap)) >= 3:
-            mask[::pitch] //= 4
-            mask[:, ::pitch] //= 2
+        if ink.dots_per_cap and (pitch := face.cap_px / ink.dots_per_cap) >= 2:
+            mask = _dotted(mask, pitch)
+        if ink.depth:
+            colour, across, down = ink.depth
+            for share in np.linspace(0, face.cap_px, 5)[1:].tolist():
+                self.paint(mask, x + round(across * share), y + round(down * share), colour)
         if ink.shadow:
             colour, fall, softness = ink.shadow
             offset, spread = math.ceil(fall * face.cap_px), 2 * round(softness * face.cap_px) + 1
@@ -84,8 +129,7 @@ class Surface:
             self.paint(cv2.dilate(mask, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)), x, y, colour)
             boxes += (-reach, -reach, reach, reach)
         _blend(self.pixels, mask, x, y, ink.colour, ink.lower_colour or ink.colour)
-        self.lines.append(Line(text.split(), boxes + np.array((x, y, x, y), np.float32)))
-        return width
+        self.lines.append(Line(text.split(), boxes + np.array((x, y, x, y), np.float32), face.cap_px))
 
     def paint(self, mask: np.ndarray, x: int, y: int, colour: Colour) -> None:
         _blend(self.pixels, mask, x, y, colour, colour)
@@ -120,20 +164,39 @@ def display_ink(rng: Random, tones: Tones, cap_px: float) -> Ink:
             return Ink(colour, shadow=(colours.grey(rng.uniform(0, 40)), rng.uniform(0.03, 0.1), rng.uniform(0, 0.08)))
         case "glow" if colours.luma(colour) > tones[1] + 120:
             return Ink(colour, shadow=(colours.shifted(rng, colour, 60), 0, rng.uniform(0.1, 0.25)))
+        case "relief":
+            side = colours.shifted(rng, colours.grey(colours.luma(colour) * 0.35), 25)
+            return Ink(colour, depth=(side, rng.uniform(-0.1, 0.1), rng.uniform(-0.03, 0.1)))
         case "gradient":
             return Ink(colour, lower_colour=colours.shifted(rng, colour, 45))
         case "heavy":
             return Ink(colour, swell=rng.uniform(0.02, 0.04))
         case "dots":
-            return Ink(colour, dots_per_cap=rng.randint(7, 12))
+            return Ink(colour, dots_per_cap=rng.randint(6, 11))
     return Ink(colour)
 
 
 def lay_over(scene: Image, layer: Image, x: int, y: int) -> None:
     """Lays premultiplied RGBA pixels, which lie wholly inside the scene, over it."""
     under = scene[y : y + layer.shape[0], x : x + layer.shape[1]]
-    clear = cv2.cvtColor(~layer[..., 3], cv2.COLOR_GRAY2RGB)
-    cv2.add(cv2.multiply(under, clear, scale=1 / 255), cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB), dst=under)
+    channels = scene.shape[2]
+    clear = cv2.merge([~layer[..., 3]] * channels)
+    over = layer if channels == 4 else cv2.cvtColor(layer, cv2.COLOR_RGBA2RGB)
+    cv2.add(cv2.multiply(under, clear, scale=1 / 255), over, dst=under)
+
+
+def _room_for(ink: Ink, face: Face) -> int:
+    return math.ceil(0.3 * face.cap_px) if ink.outline or ink.shadow or ink.swell else 0
+
+
+def _dotted(mask: np.ndarray, pitch: float) -> np.ndarray:
+    """A round dot for each cell of a grid that the ink fills well."""
+    height, width = mask.shape
+    cells = cv2.resize(mask, (math.ceil(width / pitch), math.ceil(height / pitch)), interpolation=cv2.INTER_AREA)
+    # The radius varies with the pitch, so that the dots of some lines touch and those of others stand apart.
+    dot = np.clip(3.1 + pitch * 7 % 1.6 - np.hypot(*np.ogrid[-3.5:4, -3.5:4]), 0, 1) * 255
+    dots = np.kron(cells > cells.max() * 0.3, dot.astype(np.uint8))
+    return cv2.resize(dots, (width, height), interpolation=cv2.INTER_AREA)
 
 
 @compiled

@@ -1,12 +1,10 @@
 """What the text says. A detector learns shapes, so only the look of words and numbers has to be right."""
 
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 
-CHARACTERS = string.ascii_letters + string.digits + ".,:;!?-()/$%&#@*+'"
-
-_LITTLE_WORDS = "the of and to in a for is on with by at it as be or we you our your all from this that are not new"
+_LITTLE_WORDS = "the of and to in a for is on with by at it as be or we you our your all from this that are not new & I"
 _NOUNS_AND_VERBS = """
     open closed exit sale shop store market cafe coffee tea bakery kitchen hotel bank office centre station street
     road avenue lane park parking level floor lift stairs entrance toilet pharmacy clinic school library museum
@@ -30,7 +28,7 @@ _VOWELS = [*"aeiouaeio", "ea", "ou", "ai", "oo", "y"]
 _CODAS = [*"nnrrsltmdkxgp", *[""] * 12, "ng", "ll", "ck", "nt"]
 _FIGURE_PATTERNS = """
     ## ### #### ##### #,### 20## ##% #.## $#.## $## ##:## ##/##/20## ##-##-## ###-#### (###) +##
-    A# A## AA#### ##A AAA-### ######## ############ No.## #.#kg ###ml ##/# AA/#####
+    # # # ## #.# A (a) #. #) A# A## AA#### ##A AAA-### ######## ############ No.## #.#kg ###ml ##/# AA/#####
 """
 _FIGURES = _FIGURE_PATTERNS.split()
 
@@ -38,46 +36,41 @@ Case = Callable[[str], str]
 CASES: tuple[Case, ...] = (str.upper, str.upper, string.capwords, string.capwords, str.capitalize, str.lower)
 
 
-def word(rng: Random) -> str:
-    if rng.random() < 0.65:
+def english_word(rng: Random) -> str:
+    draw = rng.random()
+    if draw < 0.03:
+        return "".join(rng.choices(_COMMON, k=rng.randint(2, 5)))
+    if draw < 0.65:
         return rng.choice(_COMMON)
     syllables = rng.choice((1, 2, 2, 2, 3, 3))
     return "".join(rng.choice(_ONSETS) + rng.choice(_VOWELS) for _ in range(syllables)) + rng.choice(_CODAS)
 
 
-def figure(rng: Random) -> str:
+def little_word(rng: Random) -> str:
+    return rng.choice(_LITTLE)
+
+
+def address_or_compound(rng: Random) -> str:
+    pattern = rng.choice(("www.{}.com", "{}'s", "{}-{}", "{}@{}.org", "{}/{}", "#{}", "https://{}.net/{}", '"{}"'))
+    return pattern.format(english_word(rng), english_word(rng))
+
+
+def figure(rng: Random, patterns: Sequence[str] = _FIGURES) -> str:
     """A number, date, time or code."""
     alphabets = {"#": string.digits, "A": string.ascii_uppercase}
-    return "".join(rng.choice(alphabets.get(mark, mark)) for mark in rng.choice(_FIGURES))
+    return "".join(rng.choice(alphabets.get(mark, mark)) for mark in rng.choice(patterns))
+
+
+def digit(rng: Random) -> str:
+    return rng.choice(string.digits)
 
 
 def price(rng: Random) -> str:
     return f"{10 ** rng.uniform(-0.3, 3.2):,.2f}"
 
 
-def phrase(rng: Random, count: int) -> str:
-    """`count` words without punctuation, as on a sign or a button."""
-    return " ".join(_token(rng, little_share=0.3 if 0 < place < count - 1 else 0.03) for place in range(count))
-
-
-def prose(rng: Random, count: int) -> str:
-    words, starts_sentence = [], rng.random() < 0.3
-    for _ in range(count):
-        text = _token(rng, little_share=0.35)
-        if starts_sentence or rng.random() < 0.06:
-            text = text.capitalize()
-        mark = rng.choice("....,,,,:;!?") if rng.random() < 0.14 else ""
-        words.append(f"({text})" if rng.random() < 0.01 else text + mark)
-        starts_sentence = mark in (".", "!", "?")
-    return " ".join(words)
-
-
-def _token(rng: Random, little_share: float) -> str:
-    if rng.random() < little_share:
-        return rng.choice(_LITTLE)
-    draw = rng.random()
-    if draw < 0.1:
-        return figure(rng)
-    if draw < 0.13:
-        return rng.choice(("www.{}.com", "{}'s", "{}-{}", "{}@{}.org", "{}/{}", "#{}")).format(word(rng), word(rng))
-    return word(rng)
+def reading(rng: Random) -> str:
+    """What a meter or a clock shows. A one is common, and on a display it stands apart from its neighbours."""
+    return figure(
+        rng, ("##", "###", "####", "######", "##.#", "#.##", "##:##", "1##", "1#.#", "#1#", "11#", "1#:#1", "-#.#")
+    )

@@ -13,6 +13,8 @@ class EastRecipe(Recipe):
     init: str = "bundled"
     """bundled, imagenet, none, or a trained model."""
     backbone: Backbone = "resnet18"
+    frozen: tuple[str, ...] = ()
+    """Layers whose names start with one of these are not trained."""
     geometry: Geometry | None = None
     """Left out: the data's."""
     augment: bool | None = None

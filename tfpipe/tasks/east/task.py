@@ -18,6 +18,7 @@ from tfpipe.frameworks import keras
 from tfpipe.inference.model_file import FLOAT_FILE, ModelDescription
 from tfpipe.inference.onnx_graph import east_onnx
 from tfpipe.networks.east import build_east
+from tfpipe.networks.fast_layers import train_by_winograd
 from tfpipe.networks.weights import assign_weights
 from tfpipe.pipeline import RecordKey
 from tfpipe.records import Records
@@ -70,7 +71,14 @@ class EastTask(Task):
     def model_fn(self) -> keras.Model:
         model = build_east(self._description.backbone, self._description.geometry)
         assign_weights(model, self._initial_weights)
+        for prefix in self._recipe.frozen:
+            layers = [layer for layer in model.layers if layer.name.startswith(prefix)]
+            if not layers:
+                raise InputError(f"`frozen` names {prefix!r}, and no layer starts so; try conv1, bn1, layer1 or merge.")
+            for layer in layers:
+                layer.trainable = False
         model.compile(self._recipe.optimizer.build(model))
+        train_by_winograd(model)
         return model
 
     def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]:

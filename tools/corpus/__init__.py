@@ -1,0 +1,1 @@
+"""The real documents that the bundled model is trained on."""
