@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tfpipe.cli.options import FormatOption, GeometryOption, ImagesOption, SkipBadFlag
+from tfpipe.cli.options import ClassesOption, FormatOption, GeometryOption, ImagesOption, SkipBadFlag
 from tfpipe.cli.output import JsonFlag, given, report
 from tfpipe.errors import InputError
 from tfpipe.sources.problems import counted
@@ -40,6 +40,7 @@ def command(
     min_text_size: Annotated[float | None, _option("PX", "Thinner boxes are masked.")] = None,
     images: ImagesOption = None,
     format: FormatOption = None,
+    classes: ClassesOption = None,
     skip_bad: SkipBadFlag = False,
     crops: Annotated[int | None, _option("N", "Store N augmented crops of each training image.")] = None,
     input_size: Annotated[str | None, _option("PX,...", "Crops: their side, or several to draw from.")] = None,
@@ -79,7 +80,7 @@ def command(
         split=None if split is None else _shares(split),
         augmentation=Augmentation(**augmentation),
         **given(dataset=dataset, count=count, seed=seed, files=files, geometry=geometry, crops=crops),
-        **given(images=images, format=format, skip_bad=skip_bad),
+        **given(images=images, format=format, classes=classes, skip_bad=skip_bad),
         **given(scene_size=scene_size, level=level, fonts=fonts, backgrounds=backgrounds),
     )
     made = generate(request, out, delete=delete, beam=None if runner is None else [f"--runner={runner}", *others])

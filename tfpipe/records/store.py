@@ -1,7 +1,6 @@
 """A data set's files as one run of numbered, checked, undecoded records."""
 
 import bisect
-import contextlib
 import copy
 import itertools
 import logging
@@ -80,8 +79,8 @@ class Store:
         """One frame, without the fixed costs of `read`, which is left to explain any failure."""
         at = bisect.bisect_right(self.firsts, number) - 1
         file = self.files[at]
-        with contextlib.suppress(DamageError, FileNotFoundError):
-            place = self._has_offsets[at] and self._copies.place(file, is_read_alone=True)
+        try:
+            place = self._has_offsets[at] and self._copies.place(file, True)
             if place and not storage.is_remote(place.path):
                 start = self._offsets.item(number + at)
                 size = self._offsets.item(number + at + 1) - start
@@ -94,6 +93,8 @@ class Store:
                 is_same = place.path != file.path or (status.st_size, status.st_mtime_ns) == file.stamp
                 if is_same and delivered == size and framing.check_frame(frame, 0, size) == framing.SOUND:
                     return frame
+        except (DamageError, FileNotFoundError):
+            pass
         return self.read(np.array([number])).data
 
     def read(self, numbers: np.ndarray) -> Frames:
@@ -101,7 +102,7 @@ class Store:
         order = np.argsort(numbers)
         ascending = numbers[order]
         files = np.searchsorted(self.firsts, ascending, "right") - 1
-        touched = [self.files[at] for at in files[np.diff(files, prepend=-1) != 0].tolist()]
+        touched = [self.files[at] for at in files[_run_starts(files, 0)].tolist()]
         try:
             frames = self._read_ascending(ascending, files, len(touched))
         except (DamageError, FileNotFoundError) as error:
@@ -119,8 +120,8 @@ class Store:
         frames = Frames.empty(sizes)
         # Readers that share a shard without a copy would each inflate it from its start.
         most = min(_PARALLEL_READS, touched if self._copies.is_short_of_room else len(numbers))
-        readers = int(np.clip(len(frames.data) // _BYTES_A_READER, 1, most))
-        parts = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, len(numbers), readers + 1).astype(int))]
+        readers = max(1, min(len(frames.data) // _BYTES_A_READER, most))
+        parts = [slice(len(numbers) * at // readers, len(numbers) * (at + 1) // readers) for at in range(readers)]
 
         def fetch(part: slice) -> None:
             self._fetch(numbers[part], files[part], starts[part], frames.select(part), touched == 1)
@@ -133,7 +134,7 @@ class Store:
         return frames
 
     def _fetch(self, numbers: np.ndarray, files: np.ndarray, starts: np.ndarray, frames: Frames, alone: bool) -> None:
-        run_starts = np.flatnonzero(np.diff(numbers + files, prepend=-2) != 1)
+        run_starts = _run_starts(numbers + files, 1)
         touched, run_files = np.unique(files[run_starts], return_inverse=True)
         places = [self._copies.place(self.files[file], alone) for file in touched.tolist()]
         offsets = starts[run_starts] + np.array([place.offset if place else 0 for place in places])[run_files]
@@ -163,6 +164,13 @@ class Store:
         for file in files:
             if len(numbers := np.arange(self.firsts[file], self.firsts[file + 1], stride)):
                 self.schema.survey.add(self.read(numbers))
+
+
+def _run_starts(values: np.ndarray, step: int) -> np.ndarray:
+    """The places where a value is not `step` above the one before it."""
+    is_start = np.ones(len(values), bool)
+    is_start[1:] = values[1:] != values[:-1] + step
+    return is_start.nonzero()[0]
 
 
 def _witnesses(files: Sequence[ShardFile]) -> list[ShardFile]:

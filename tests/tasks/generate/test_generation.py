@@ -222,6 +222,15 @@ def test_a_data_set_is_current_until_its_request_or_its_sources_change(tmp_path,
     assert not is_current(request, out)
 
 
+def test_only_the_chosen_classes_are_stored(tmp_path, cli):
+    PIL.Image.new("RGB", (100, 100)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("0 0.5 0.5 0.8 0.8\n1 0.5 0.5 0.4 0.2\n")
+    assert cli("gen-data", tmp_path, "--class", 1, "--out", tmp_path / ".out").exit_code == 0
+    assert Records(tmp_path / ".out")[0]["boxes/quads"].round().tolist() == [[[30, 40], [70, 40], [70, 60], [30, 60]]]
+    for classes, is_same in (("1", True), ({1}, True), (None, False), (["0", "1"], False)):
+        assert is_current(DataRequest(tmp_path, classes=classes), tmp_path / ".out") == is_same
+
+
 def test_scenes_are_current_until_their_backgrounds_change(tmp_path, photos):
     request = DataRequest(count=3, scene_size=128, backgrounds=photos)
     generate(request, tmp_path / "out")

@@ -15,13 +15,14 @@ from tfpipe.files import PathLike
 from tfpipe.records.writing import MAX_SHARDS
 from tfpipe.requirements import require_between
 from tfpipe.settings import flattened
+from tfpipe.sources.classes import Classes
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.labelling import Level
 
 _RANGES = {"count": (1, 10**10), "files": (1, MAX_SHARDS), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
 _PATHS = ("source", "images", "fonts", "backgrounds")
-_FOR_LABELS = ("source", "images", "format", "skip_bad")
+_FOR_LABELS = ("source", "images", "format", "classes", "skip_bad")
 _FOR_SCENES = ("scene_size", "level", "fonts", "backgrounds")
 _FOR_IMAGES = ("geometry", "crops", "augmentation")
 
@@ -47,6 +48,8 @@ class DataRequest:
 
     images: PathLike | None = None
     format: str | None = None
+    classes: Classes = None
+    """Those that are text, where not all are."""
     skip_bad: bool = False
 
     scene_size: int = Scenes.size
@@ -62,6 +65,9 @@ class DataRequest:
         for name, (low, high) in _RANGES.items():
             if (value := getattr(self, name)) is not None:
                 require_between(name, value, low, high)
+        if self.classes is not None:  # One form, whose JSON does not depend on how they were given.
+            names = [self.classes] if isinstance(self.classes, str) else self.classes
+            object.__setattr__(self, "classes", tuple(sorted(map(str, names))) or None)
         if self.split is not None:
             _check_split(self.split)
         if self.dataset == "numpy":

@@ -61,7 +61,9 @@ def work_out(request: DataRequest) -> Work:
         numbers = consecutive(range(request.count or _DEFAULT_SCENES), request.split or _DEFAULT_SHARES)
         digest = content_digest(str(list(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))).encode())
         return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
-    found = checked_survey(request.source, images=request.images, format=request.format, skip_bad=request.skip_bad)
+    found = checked_survey(
+        request.source, images=request.images, format=request.format, classes=request.classes, skip_bad=request.skip_bad
+    )
     own = {name: members[: request.count] for name, members in own_splits(found.samples, request.source).items()}
     splits = divide(own, request.split, request.seed)
     maker = EastMaker(seed, request.geometry, request.augmentation, scenes=None)
