@@ -31,6 +31,10 @@ class Labelled(Protocol):
     def name(self) -> str:
         """A relative path with forward slashes."""
 
+    @property
+    def split(self) -> str:
+        """The split that its labels put it in, or ''."""
+
 
 _Item = TypeVar("_Item")
 _Sample = TypeVar("_Sample", bound=Labelled)
@@ -61,8 +65,8 @@ def split_named(path: str) -> str:
 
 
 def split_of(sample: Labelled) -> str:
-    """The split that the sample's folders are named for, or ''."""
-    return split_named(sample.name.rpartition("/")[0])
+    """The split that the sample's labels give, or else that its folders are named for, or ''."""
+    return sample.split or split_named(sample.name.rpartition("/")[0])
 
 
 def is_held_out(name: str) -> bool:

@@ -1,9 +1,11 @@
 """The same two boxes, one of them illegible, as each tool writes them; and each tool's peculiarities."""
 
 import base64
+import itertools
 import json
 import math
 
+import cv2
 import numpy as np
 import pytest
 
@@ -55,6 +57,11 @@ COCO_TEXT = {
     "2": {"image_id": 7, "bbox": [20, 50, 70, 30], "legibility": "illegible"},
 }
 MMOCR = [{"polygon": FLAT_WORD, "text": "Sale", "ignore": False}, {"bbox": [20, 50, 90, 80], "ignore": True}]
+FUNSD = [{"box": [10, 10, 110, 40], "text": "Sale"}, {"box": [20, 50, 90, 80], "text": ""}]
+CTW1500 = "".join(
+    f"<box><label>{text}</label><segs>{str(points)[1:-1]}</segs></box>"
+    for text, points in (("Sale", FLAT_WORD), ("###", FLAT_BLUR))
+)
 
 # (format, file, content, the first box's text)
 SAME_BOXES = [
@@ -62,6 +69,15 @@ SAME_BOXES = [
     ("icdar2015", "box/a.csv", "10,10,110,10,110,40,10,40,NO 5, JALAN\n20,50,90,50,90,80,20,80,###", "NO 5, JALAN"),
     ("icdar2013", "gt_a.txt", '10, 10, 110, 40, "5\\" disk"\n20, 50, 90, 80, "###"', '5" disk'),
     ("mlt", "a.txt", "10,10,110,10,110,40,10,40,Arabic,متحف\n20,50,90,50,90,80,20,80,None,###", "متحف"),
+    ("dota", "a.txt", "gsd:null\n10 10 110 10 110 40 10 40 word 0\n20 50 90 50 90 80 20 80 word 1", ""),
+    ("dota", "a.csv", "10;10;110;10;110;40;10;40;shop sign;0.0\n20;50;90;50;90;80;20;80;shop sign;2.0;", ""),
+    ("rctw", "a.txt", '10,10,110,10,110,40,10,40,0,"1, Main"\n20,50,90,50,90,80,20,80,1,"sh#p"', "1, Main"),
+    ("polygons", "a.xml", f'<Annotations>\n<image file="a.png">{CTW1500}</image></Annotations>', "Sale"),
+    ("polygons", "a.txt", '10 10 110 40 "Sale"\n20,50,50,55,90,50,90,80,50,75,20,80,"###"', "Sale"),
+    ("paddleocr", "all.json", f"a.png\t{json.dumps([{'label': 'other'} | box for box in PADDLE])}", "Sale"),
+    ("doctr", "labels.json", json.dumps({"a.png": {"polygons": [WORD, BLUR], "labels": ["Sale", "###"]}}), "Sale"),
+    ("labelme", "a.json", labelme({"label": "Sale", "points": WORD}, {"description": "###", "points": BLUR}), "Sale"),
+    ("funsd", "a.json", json.dumps({"form": [{"box": [10, 10, 110, 80], "words": FUNSD}]}), "Sale"),
     ("td500", "a.gt", "0 0 10 10 100 30 0.000000\n1 1 20 50 70 30 0.000000", ""),
     ("polygons", "a.png.txt", "10,10,60,10,110,10,110,40,60,35,10,40,2015\n20,50,90,50,90,80,20,80,###", "2015"),
     ("polygons", "a.txt", "10,10,60,10,110,10,110,40,60,40,10,40,####Sale\n20,50,90,50,90,80,20,80,#######", "Sale"),
@@ -157,7 +173,11 @@ def test_a_format_is_recognised_and_gives_the_same_boxes(labelled, format, name,
 
 
 def test_every_format_is_in_that_comparison_but_those_that_have_no_flag_or_hold_their_images():
-    assert {format.name for format in FORMATS} - {case[0] for case in SAME_BOXES} == {"yolo", "pdf"}
+    assert {format.name for format in FORMATS} - {case[0] for case in SAME_BOXES} == {
+        "yolo",
+        "pdf",
+        "tf-object-detection",
+    }
 
 
 @each_format
@@ -284,3 +304,153 @@ def test_a_line_is_masked_and_several_classes_are_pointed_out(labelled, caplog):
 def test_a_wrong_file_is_refused_with_its_place_and_cause(labelled, name, content, message):
     with pytest.raises(InputError, match=message):
         read_labels(labelled(name, content))
+
+
+def runs(pixels):
+    return [0] * int(pixels[0]) + [len(list(run)) for _, run in itertools.groupby(pixels)]
+
+
+MASK = cv2.fillPoly(np.zeros((100, 200), np.uint8), [np.array(TURNED) * 2 - 1], 1, shift=1)
+COCO_MASK = {"bbox": [54, 12, 92, 76], "segmentation": {"counts": runs(MASK.T.ravel()), "size": [100, 200]}}
+CVAT_RUNS = str(runs(MASK[10:90, 50:150].ravel()))[1:-1]
+LABELME_MASK = base64.b64encode(cv2.imencode(".png", MASK[10:90, 50:150] * 255)[1]).decode()
+BEZIER = [66, 12, 86, 27, 126, 57, 146, 72, 134, 88, 114, 73, 74, 43, 54, 28]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("all.xml", cvat(f'<mask rle="{CVAT_RUNS}" left="50" top="10" width="100" height="80"/>')),
+        ("all.json", coco(COCO_MASK)),
+        ("a.json", labelme({"shape_type": "mask", "points": [[50, 10], [149, 89]], "mask": LABELME_MASK})),
+        ("all.json", coco({"bbox": [54, 12, 92, 76], "bezier_pts": BEZIER})),
+    ],
+    ids=["cvat", "coco", "labelme", "bezier"],
+)
+def test_a_mask_or_a_curve_gives_the_turned_box_and_not_the_upright_one(labelled, name, content):
+    np.testing.assert_allclose(read_labels(labelled(name, content))[0].quads, [TURNED], atol=2)
+
+
+def test_cocos_compressed_counts_and_runs_over_whole_columns_are_read(labelled):
+    # 1,010 pixels of background; 30, 70, 30, 70 and 29 in turn; then the rest.
+    packed = {"segmentation": {"counts": "bo0n0V200OSXb0", "size": [100, 200]}}
+    whole = {"segmentation": {"counts": [5050, 300, 14650], "size": [100, 200]}}
+    (sample,) = read_labels(labelled("all.json", coco(packed, whole)))
+    expected = [[[10, 10], [13, 10], [13, 40], [10, 40]], [[50, 0], [54, 0], [54, 100], [50, 100]]]
+    np.testing.assert_allclose(sample.quads, expected, atol=1e-3)
+
+
+def test_a_cvat_mask_is_text_though_a_crowd_is_not(labelled):
+    masks = [COCO_MASK | {"iscrowd": 1} | more for more in ({"attributes": {"occluded": False}}, {})]
+    assert read_labels(labelled("all.json", coco(*masks)))[0].ignore.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        "0.625 0.725 0.875 0.725 0.875 0.875 0.625 0.875",
+        "0.625 0.725 2 0.875 0.725 2 0.875 0.875 1 0 0 0",
+        "0.625 0.725 1 0.875 0.725 1",
+        "0.65 0.85 0.85 0.85",
+    ],
+)
+def test_a_yolo_pose_gives_its_box(labelled, points):
+    (sample,) = read_labels(labelled("a.txt", f"0 0.75 0.8 0.25 0.15 {points}"))
+    np.testing.assert_allclose(sample.quads, [[[125, 72.5], [175, 72.5], [175, 87.5], [125, 87.5]]], atol=1e-3)
+
+
+def test_no_turned_box_or_outline_is_taken_for_a_yolo_pose(labelled):
+    rng, lines, areas = np.random.default_rng(0), [], []
+    for _ in range(2000):
+        sides = rng.uniform(4, 60, 2)
+        corners = cv2.boxPoints((rng.uniform(0, 100, 2) * (2, 1), sides, rng.uniform(0, 360)))
+        outline = np.linspace(corners, np.roll(corners, -1, 0), rng.integers(1, 4), False, axis=1).reshape(-1, 2)
+        lines.append(" ".join(map(str, [0, *(np.roll(outline, rng.integers(9), 0) / (200, 100)).flat])))
+        areas.append(sides.prod())
+    (sample,) = read_labels(labelled("a.txt", "\n".join(lines)))
+    np.testing.assert_allclose([cv2.contourArea(quad) for quad in sample.quads], areas, rtol=0.01)
+
+
+def test_a_text_that_looks_like_a_flag_is_one_only_on_every_line(labelled):
+    plain, flagged = "10 10 110 10 110 40 10 40 Sale\n", "20 50 90 50 90 80 20 80 Room 1\n"
+    (sample,) = read_labels(labelled("a.txt", flagged + plain * 2))
+    assert (sample.texts[0], sample.ignore.any()) == ("Room 1", False)
+    with pytest.raises(InputError, match=r"could be dota .* or icdar2015"):
+        read_labels(labelled("a.txt", flagged * 2 + plain))
+
+
+def test_an_illegible_single_point_among_polygons_is_ignored(labelled):
+    (sample,) = read_labels(labelled("a.txt", "10,10,60,10,110,10,110,40,60,35,10,40,Sale\n21,28,###"))
+    assert sample.ignore.tolist() == [False, True]
+
+
+def test_a_skeleton_is_an_ignored_region(labelled):
+    joints = "".join(f'<points points="{x},{y}"/>' for x, y in WORD)
+    (sample,) = read_labels(labelled("all.xml", cvat(f"<skeleton>{joints}</skeleton>")))
+    assert (sample.quads.tolist(), sample.ignore.tolist()) == ([WORD], [True])
+
+
+def test_a_deleted_object_gives_no_box(labelled):
+    objects = (f"<deleted>{deleted}</deleted>{bndbox(10, 10, 110, 40 + deleted)}" for deleted in (1, 0))
+    assert read_labels(labelled("a.xml", voc(*objects)))[0].quads.tolist() == [WORD]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a_GT.txt", '255 0 0 60 45 50 30 70 60 "T"', "a letter of ICDAR 2013's segmentation task"),
+        ("all.json", label_studio(region("a", imageDataURL="") | {"type": "bitmask"}), "'bitmask' region is not read"),
+        ("all.json", label_studio(region("a", knots=[]) | {"type": "spline"}), "'spline' region is not read"),
+        ("all.xml", cvat('<cuboid xtl1="3"/>'), "a <cuboid> shape is not read"),
+        ("all.xml", cvat('<mask rle="0, 5" left="1" top="1" width="9" height="9"/>'), "do not fill 9x9"),
+        ("labels.json", json.dumps({"a.png": {"polygons": [WORD, BLUR], "labels": ["###"]}}), "each of 2 polygons"),
+    ],
+)
+def test_a_shape_that_is_not_understood_is_refused_by_name(labelled, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_labels(labelled(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.xml", voc(f"<name>1</name><truncated>1</truncated><blurred>1</blurred>{bndbox(10, 10, 110, 40)}")),
+        ("a.json", labelme({"label": "true", "points": WORD, "flags": {"blurred": True, "bold": False}})),
+        ("all.json", coco({"segmentation": [FLAT_WORD], "attributes": {"blurred": True, "occluded": True}})),
+    ],
+)
+def test_a_flag_that_is_not_understood_is_pointed_out(labelled, name, content):
+    (problem,) = survey(labelled(name, content)).problems
+    assert "not understood, so their boxes are read as text: 'blurred' (1);" in problem.message
+
+
+CAR = [[5, 5], [190, 5], [190, 95], [5, 95]]
+CLASSES = {"car": CAR, "plate": WORD, "illegible": BLUR}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.xml", voc(*(f"<name>{name}</name>{bndbox(*box[0], *box[2])}" for name, box in CLASSES.items()))),
+        ("a.json", labelme(*({"label": name, "points": box} for name, box in CLASSES.items()))),
+        ("a.txt", "\n".join(" ".join(map(str, [*np.ravel(box), name, 0])) for name, box in CLASSES.items())),
+        ("labels.json", json.dumps({"a.png": {"polygons": [*CLASSES.values()], "types": [*CLASSES]}})),
+    ],
+    ids=["voc", "labelme", "dota", "doctr"],
+)
+def test_several_classes_are_pointed_out_and_those_that_are_text_can_be_chosen(labelled, caplog, name, content):
+    root = labelled(name, content)
+    assert len(read_labels(root)[0].quads) == 3
+    assert "all 2 classes are read as text: 'car' (1), 'plate' (1); if only some are, name them" in caplog.text
+    found = survey(root, classes=["Plate"])
+    assert (found.samples[0].quads.tolist(), found.samples[0].ignore.tolist()) == ([WORD, BLUR], [False, True])
+    assert not found.problems
+    for misspelt in ("sign", ["car", "plates"]):
+        with pytest.raises(InputError, match=r"no box has the class '\w+'; the classes are 'car' \(1\), 'plate'"):
+            read_labels(root, classes=misspelt)
+    assert [problem.kind for problem in survey(root, classes=["plate", "sign"]).problems] == ["absent-class"]
+
+
+def test_labels_without_classes_keep_all_their_boxes_when_classes_are_chosen(labelled, caplog):
+    assert read_labels(labelled("a.txt", "10,10,110,10,110,40,10,40,x"), classes="plate")[0].quads.tolist() == [WORD]
+    assert "so all boxes are read as text" in caplog.text

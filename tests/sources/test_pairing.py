@@ -174,3 +174,34 @@ def test_labels_are_in_upright_pixels_and_those_for_the_unturned_image_are_refus
     (root / "a.txt").unlink()
     with pytest.raises(InputError, match=r"for a 40x20 image, but a\.jpg is 20x40 once its EXIF"):
         read_labels(files({"a.xml": "<annotation><size><width>40</width><height>20</height></size></annotation>"}))
+
+
+@pytest.mark.parametrize(("image", "address"), [("scan.png", "20240101-scan.png"), ("20240101-scan.png", "scan.png")])
+def test_a_date_before_a_name_makes_it_another_images(files, image, address):
+    with pytest.raises(InputError, match="is not in"):
+        read_labels(files({image: IMAGE, "Label.txt": listed(address)}))
+
+
+@pytest.mark.parametrize("prefix", ["0a1b2c3d", "20240101"])
+def test_an_upload_finds_the_image_whose_name_label_studio_changed(files, prefix):
+    root = files({"Scan 1 (copy).png": IMAGE, "Label.txt": listed(f"/data/upload/1/{prefix}-Scan_1_copy.png")})
+    assert texts(root) == {"Scan 1 (copy).png": "x"}
+
+
+def test_ctw1500s_test_labels_find_their_images_without_the_leading_zeros(files):
+    assert texts(files({"images/1001.png": IMAGE, "labels/0001001.txt": box("x")})) == {"images/1001.png": "x"}
+
+
+def test_coco_texts_set_is_the_split_whatever_the_folder_is_called(files):
+    images = {split: {"id": split, "set": split, "file_name": f"{split}.png"} for split in ("train", "val")}
+    files({f"train2014/{split}.png": IMAGE for split in images})
+    root = files({"cocotext.json": json.dumps({"anns": {}, "imgs": images})})
+    assert [sample.split for sample in read_labels(root)] == ["train", "val"]
+
+
+def test_a_lists_name_gives_its_images_their_split_but_one_images_label_file_does_not(files):
+    files({"lists/img/1.png": IMAGE, "lists/train.txt": listed("1.png")})
+    files({"lists/img/2.png": IMAGE, "lists/test.txt": listed("2.png")})
+    root = files({"single/test.png": IMAGE, "single/test.txt": box("x")})
+    assert [sample.split for sample in read_labels(root / "lists")] == ["train", "test"]
+    assert [sample.split for sample in read_labels(root / "single")] == [""]

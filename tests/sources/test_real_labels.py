@@ -1,10 +1,12 @@
 """Files that the tools' own users and authors wrote."""
 
+import csv
 import json
 
 import numpy as np
 import pytest
 
+from tfpipe.sources.images import image_size
 from tfpipe.sources.labels import read_labels
 from tfpipe.sources.survey import survey
 
@@ -29,6 +31,8 @@ def assert_same_boxes(samples, expected):
         ("labels/cvat", "cvat", 2, 4, 2),
         ("labels/voc", "voc", 1, 4, 0),
         ("labels/yolo-obb", "yolo", 1, 4, 0),
+        ("labels/funsd", "funsd", 2, 324, 2),
+        ("validation/curved", "polygons", 97, 799, 117),
     ],
 )
 def test_public_sets_are_recognised_and_read_whole(real_data, folder, format, images, boxes, ignored):
@@ -63,3 +67,17 @@ def test_label_studio_exports_give_rectangles_inside_their_images(real_data, fil
         diagonals = np.linalg.norm(sample.quads[:, :2] - sample.quads[:, 2:], axis=2)
         np.testing.assert_allclose(diagonals[:, 0], diagonals[:, 1], rtol=0.01)
         assert not sample.ignore.any()
+
+
+def test_object_detection_records_have_the_boxes_that_they_were_made_from(real_data):
+    folder = real_data / "tfrecords/object-detection"
+    rows = csv.DictReader((folder / "test_labels.csv").read_text().splitlines())
+    expected = [(row["filename"], *(int(row[side]) for side in ("xmin", "ymin", "xmax", "ymax"))) for row in rows]
+    samples = read_labels(folder)
+    found = [
+        (sample.name.removeprefix("test.record/"), *quad[::2].round().flat)
+        for sample in samples
+        for quad in sample.quads
+    ]
+    assert (len(samples), sorted(found)) == (40, sorted(expected))
+    assert image_size(samples[0].image) == (187, 270)

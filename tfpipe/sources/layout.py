@@ -1,5 +1,6 @@
 """Where a source's label files and images are."""
 
+import functools
 import logging
 import os
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import NamedTuple
 
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike, real_path
+from tfpipe.records import is_data_set
 from tfpipe.sources.folders import list_files
-from tfpipe.sources.formats.table import LABEL_SUFFIXES, WITH_IMAGES
+from tfpipe.sources.formats.table import LABEL_SUFFIXES, WITH_IMAGES, label_suffix
 from tfpipe.sources.images import find_images, is_image
 from tfpipe.splits import are_other_splits, name_words, splits_named
 
@@ -35,7 +37,7 @@ def find_layout(source: PathLike, images: PathLike | None) -> Layout:
     source = Path(source)
     if not os.path.exists(source):  # noqa: PTH110 (`Path.exists` raises for a name that is too long.)
         raise InputError(f"{source}: does not exist; give a folder of labelled images, or a label file.")
-    if not source.is_dir() and source.suffix.lower() in (".zip", ".gz", ".tgz", ".tar", ".7z", ".rar"):
+    if not source.is_dir() and label_suffix(source) in (".zip", ".gz", ".tgz", ".tar", ".7z", ".rar"):
         raise InputError(f"{source}: is an archive; unpack it and give the folder.")
     folder = source if source.is_dir() else source.parent
     files = list_files(folder) if source.is_dir() or images is None else []
@@ -117,8 +119,14 @@ def _holds(folder_name: str, words: frozenset[str]) -> bool:
 
 
 def _label_files(files: list[Path]) -> list[Path]:
-    return [file for file in files if file.suffix.lower() in LABEL_SUFFIXES]
+    """But for tfpipe's own shards, which may have been written among the labels."""
+    suffixes, is_ours = {file: label_suffix(file) for file in files}, functools.cache(is_data_set)
+    return [
+        file
+        for file, suffix in suffixes.items()
+        if suffix in LABEL_SUFFIXES and not (suffix == ".record" and is_ours(file.parent))
+    ]
 
 
 def _need_images(labels: list[Path]) -> bool:
-    return any(file.suffix.lower() not in WITH_IMAGES for file in labels)
+    return any(label_suffix(file) not in WITH_IMAGES for file in labels)

@@ -1,7 +1,7 @@
 """What a format's reader makes of a label file: a page for each image, before any image is looked at."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -72,9 +72,10 @@ class Page:
         return self
 
 
-def each_page(file: Path, items: Iterable[tuple[Where, Item]], read: Callable[[Page, Item], Page | None]) -> list[Page]:
+def each_page(
+    file: Path, items: Iterable[tuple[Where, Item]], read: Callable[[Page, Item], Page | None]
+) -> Iterator[Page]:
     """Has `read` fill in a page for each item, or return None for an image that nobody has labelled yet."""
-    pages = []
     for where, item in items:
         page = Page(file, where)
         try:
@@ -82,8 +83,7 @@ def each_page(file: Path, items: Iterable[tuple[Where, Item]], read: Callable[[P
                 continue
         except MALFORMED as malformed:
             page.problems.append(problem_from(malformed, file, where))
-        pages.append(page)
-    return pages
+        yield page
 
 
 def indexed(name: str, items: Any) -> list[tuple[Where, Any]]:

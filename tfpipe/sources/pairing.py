@@ -15,7 +15,11 @@ from tfpipe.sources.page import Page
 from tfpipe.splits import are_other_splits, splits_named
 
 _LABEL_AFFIXES = re.compile(r"(?i)^(poly_|rect_)?gt[_-]|[_.-]gt$")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before the name of an uploaded file.
+_CTW1500_PADDING = re.compile(r"^000(?=\d{4}$)")
+# Label Studio puts it before the name of an uploaded file. Eight digits alone are more likely a date.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+_UPLOAD_FOLDER, _DROPPED_ON_UPLOAD = re.compile(r"\bupload/\d+/"), re.compile(r"[^-\w.]")
+_UPLOADED = "/"  # The place in the index of names as they are after an upload. No folder can have this name.
 
 
 class Match(NamedTuple):
@@ -43,8 +47,9 @@ class ImageIndex:
             stem = _key(image.stem)
             telling = self._folder_of(image).telling
             keys = [(*telling[start:], stem) for start in range(len(telling) + 1)]
-            if _UPLOAD_PREFIX.match(stem):
-                keys.append(("", _UPLOAD_PREFIX.sub("", stem)))
+            keys.append((_UPLOADED, _DROPPED_ON_UPLOAD.sub("", stem.strip().replace(" ", "_"))))
+            if original := _before_upload(stem):
+                keys.append(("", original))
             for key in keys:
                 self._by_ending.setdefault(key, []).append(image)
 
@@ -55,26 +60,30 @@ class ImageIndex:
         named = self._folder(tuple(folders))
         searches = [(home.telling + named.telling, name)] if name else []
         if by_file_name:
-            own_names = dict.fromkeys((page.file.stem, _LABEL_AFFIXES.sub("", page.file.stem)))
+            stem = page.file.stem
+            own_names = dict.fromkeys((stem, _LABEL_AFFIXES.sub("", stem), _CTW1500_PADDING.sub("", stem)))
             searches = [(home.telling, own_name) for own_name in own_names] + searches
             splits = home.splits or named.splits
         else:
             splits = named.splits or splits_named([page.file.stem]) or home.splits
         refused: list[Path] = []
+        is_upload = bool(_UPLOAD_FOLDER.search(page.image))
         for telling, wanted in searches:
-            for images in self._candidates(telling, wanted):
+            for images in self._candidates(telling, wanted, is_upload):
                 fitting = [image for image in images if not self._is_foreign(image, home, splits)]
                 if fitting:
                     return Match(self._best(fitting, home, named, splits, (name, wanted)), [])
                 refused = images
         return Match([], refused)
 
-    def _candidates(self, telling: tuple[str, ...], name: str) -> Iterator[list[Path]]:
+    def _candidates(self, telling: tuple[str, ...], name: str, is_upload: bool) -> Iterator[list[Path]]:
         """The images of that name, with or without its suffix: first those whose path ends most like this one."""
         stem, suffix = os.path.splitext(key := _key(name))  # noqa: PTH122
         stem = stem if suffix in IMAGE_SUFFIXES else key
         endings = [(*telling[start:], stem) for start in range(len(telling) + 1)]
-        for ending in (*endings, (_UPLOAD_PREFIX.sub("", stem),), ("", stem)):
+        if original := _before_upload(stem, is_upload):
+            endings += [(_UPLOADED, original), (original,)]
+        for ending in (*endings, ("", stem)):
             if ending in self._by_ending:
                 yield self._by_ending[ending]
 
@@ -112,6 +121,12 @@ class ImageIndex:
 def _folder(parts: tuple[str, ...]) -> _Folder:
     keys = tuple(_key(part) for part in parts if part not in ("", ".", ".."))
     return _Folder(keys, tuple(key for key in keys if not is_generic(key)), splits_named(parts))
+
+
+def _before_upload(stem: str, is_upload: bool = False) -> str:
+    """The name without Label Studio's prefix, if it has one."""
+    prefix = _UPLOAD_PREFIX.match(stem)
+    return stem[prefix.end() :] if prefix and (is_upload or not stem[:8].isdecimal()) else ""
 
 
 def _key(name: str) -> str:

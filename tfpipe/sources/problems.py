@@ -32,6 +32,10 @@ class Problem:
         return printable(f"{place(self.file, self.where)}: {self.message}")
 
 
+class NoLabelsError(InputError):
+    """A source has no labels at all, though it may have images."""
+
+
 class FileError(InputError):
     """A file that cannot be used at all."""
 

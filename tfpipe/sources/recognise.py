@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfpipe.errors import InputError
-from tfpipe.sources.formats.table import FORMATS, LABEL_SUFFIXES, TEXT_SUFFIXES, WITH_IMAGES, Format, format_named
+from tfpipe.sources.formats.table import (
+    FORMATS,
+    LABEL_SUFFIXES,
+    TEXT_SUFFIXES,
+    WITH_IMAGES,
+    Format,
+    format_named,
+    label_suffix,
+)
 from tfpipe.sources.label_file import with_plain_line_ends
 from tfpipe.sources.problems import printable
 from tfpipe.sources.rows import filled_lines, parse_row
@@ -17,7 +25,7 @@ _LINES_IN_ALL, _LEAST_LINES_A_FILE = 2_000, 2
 _POLYGON_SHARE = 0.2
 
 # A line of one of these can look like a line of another, so only all the files together can tell them apart.
-_CORNER_LISTS = ("polygons", "mlt", "icdar2015", "icdar2013")
+_CORNER_LISTS = ("polygons", "mlt", "dota", "rctw", "icdar2015", "icdar2013")
 
 
 class Recognised(NamedTuple):
@@ -35,7 +43,7 @@ def recognise(files: list[Path], name: str | None, source: Path) -> Recognised:
         if of_file:
             families.setdefault(_family(max(of_file, key=of_file.__getitem__)), []).append(file)
     format = format_named(name) if name else _choose(families, votes, source)
-    fitting = [file for file in files if file.suffix.lower() in format.suffixes or file == source]
+    fitting = [file for file in files if label_suffix(file) in format.suffixes or file == source]
     if own := families.get(_family(format.name)):
         return Recognised(format, own, [file for file in fitting if not votes[file]])
     if format.holds_images or (name and (source.is_file() or not format.one_file_an_image)):
@@ -45,7 +53,7 @@ def recognise(files: list[Path], name: str | None, source: Path) -> Recognised:
 
 def _votes(file: Path, most_lines: int) -> Counter[str]:
     """For each format, how much of the file's start looks like it."""
-    suffix = file.suffix.lower()
+    suffix = label_suffix(file)
     if suffix in WITH_IMAGES:
         return Counter()
     formats = [format for format in FORMATS if suffix in format.suffixes or suffix not in LABEL_SUFFIXES]
@@ -81,7 +89,7 @@ def _choose(families: dict[str, list[Path]], votes: dict[Path, Counter[str]], so
             candidates[name] = next((file for file in files if votes[file][name]), files[0])
     # A PDF among other labels is a paper or a licence, so it counts only where there are none.
     candidates = candidates or {
-        WITH_IMAGES[suffix].name: file for file in votes if (suffix := file.suffix.lower()) in WITH_IMAGES
+        WITH_IMAGES[suffix].name: file for file in votes if (suffix := label_suffix(file)) in WITH_IMAGES
     }
     if len(candidates) > 1:
         named = " or ".join(f"{name} (as {file} is)" for name, file in candidates.items())
@@ -94,7 +102,11 @@ def _possible_names(votes: Counter[str]) -> list[str]:
     likeliest = max(votes, key=votes.__getitem__)
     if likeliest not in _CORNER_LISTS:
         return [likeliest]
+    # A text may end or start as a flag does, but hardly on most lines. Between most and all, nobody can tell.
+    if likeliest in ("dota", "rctw"):
+        return [likeliest] if votes[likeliest] == votes.total() else [likeliest, "icdar2015"]
     quads = "mlt" if votes["mlt"] > votes["icdar2015"] else "icdar2015"
     if votes["polygons"]:
-        return ["polygons"] if votes["polygons"] >= _POLYGON_SHARE * votes.total() else [quads, "polygons"]
-    return [quads if votes[quads] else "icdar2013"]
+        is_sure = votes["polygons"] >= _POLYGON_SHARE * votes.total() or not votes[quads]
+        return ["polygons"] if is_sure else [quads, "polygons"]
+    return [quads if votes.total() > votes["icdar2013"] else "icdar2013"]

@@ -19,4 +19,4 @@ class Sample:
     texts: tuple[str, ...]
     """One for each quad; empty where the labels give none."""
     split: str = ""
-    """train, val or test, where the label file says so."""
+    """train, val or test, where the labels or the folders say so."""

@@ -9,7 +9,10 @@ from tfpipe.sources.page import Shape
 from tfpipe.sources.problems import quoted
 
 _FLAGS = frozenset({"difficult", "illegible", "illegibility", "unreadable", "ignore", "ignored", "iscrowd", "dontcare"})
+# Text that is partly hidden or cut off is still text.
+_HARMLESS_FLAGS = frozenset({"occluded", "truncated", "legible", "verified", "visible"})
 _TEXT_KEYS = ("transcription", "text", "utf8_string")
+_NAMING_KEYS = frozenset({*_TEXT_KEYS, "name", "label", "description"})
 _NOT_IN_A_NAME = re.compile(r"[\s_'-]")
 
 
@@ -70,7 +73,12 @@ def described(points: list[float], attributes: Mapping[str, Any], category: str 
         or any(_is_set(value) for name, value in named.items() if _bare(name) in _FLAGS)
         or ("legible" in named and not _is_set(named["legible"]))
     )
-    return Shape(points, written, ignore, category)
+    unknown = tuple(
+        name
+        for name, value in named.items()
+        if (value is True or value in ("true", "True")) and name not in _HARMLESS_FLAGS and name not in _NAMING_KEYS
+    )
+    return Shape(points, written, ignore, category, unknown_flags=unknown)
 
 
 def outline_only(shape: Shape, kind: str) -> Shape:

@@ -1,6 +1,7 @@
 """One pass over a source that gives its sound samples and all its problems."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,14 +10,16 @@ from tfpipe.files import PathLike, natural_key
 from tfpipe.progress import progress
 from tfpipe.sources.checks import check_page
 from tfpipe.sources.classes import ClassChoice, Classes
-from tfpipe.sources.formats.table import Format, format_names
+from tfpipe.sources.formats import object_detection
+from tfpipe.sources.formats.table import WITH_IMAGES, Format, format_names, label_suffix
 from tfpipe.sources.layout import Layout, find_layout
 from tfpipe.sources.limits import MAX_EMBEDDED_BYTES
 from tfpipe.sources.page import MALFORMED, Page, problem_from
 from tfpipe.sources.pairing import ImageIndex, Match
-from tfpipe.sources.problems import Problem, counted, error, listing, place, printable, quoted, warning
+from tfpipe.sources.problems import NoLabelsError, Problem, counted, error, listing, place, printable, quoted, warning
 from tfpipe.sources.recognise import recognise
 from tfpipe.sources.sample import Sample
+from tfpipe.splits import split_named
 
 _EXAMPLES = 3
 _RESULT_PREFIX = "res_"
@@ -44,14 +47,21 @@ def survey(
     for file in recognised.unsure:
         if tally.would_label_a_new_image(file):
             tally.read(file)
+    if recognised.format.read is object_detection.read:
+        tally.problems += object_detection.missing_files(source, recognised.files)
     if not tally.claims and not tally.unpaired:
         if tally.problems:
-            raise InputError(f"{source}: found no labelled images:\n{listing(tally.problems, _EXAMPLES)}")
+            raise NoLabelsError(f"{source}: found no labelled images:\n{listing(tally.problems, _EXAMPLES)}")
         raise _nothing_found(source, layout, format)
     unlabelled = _unlabelled(tally.claims.keys(), layout, recognised.format, Path(source))
     samples = sorted(tally.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
     unusable = len(tally.claims) - len(samples) + tally.unpaired + sum(one.severity == "error" for one in unlabelled)
-    problems = [*tally.problems, *unlabelled, *tally.classes.problems(source)]
+    problems = [
+        *tally.problems,
+        *unlabelled,
+        *(() if format else _unread(layout, recognised.format, source)),
+        *tally.classes.problems(source),
+    ]
     return Survey(recognised.format.name, samples, problems, unusable)
 
 
@@ -98,11 +108,18 @@ class _Tally:
 
     def _add_embedded(self, page: Page) -> None:
         if page.embedded_image:
-            key = page.file.with_name(page.image)
+            key = page.file.parent / page.image
             self._add(page, key, key.relative_to(self._layout.label_root).as_posix(), page.embedded_image)
         else:
             self.unpaired += any(problem.severity == "error" for problem in page.problems)
             self.problems += page.problems
+
+    def _split(self, page: Page, name: str) -> str:
+        """What the labels say, unless only their path says it and the image's folder says otherwise."""
+        label = Path(*page.file.parts[len(self._layout.label_root.parts) :])
+        # The name of one image's label file, or of a PDF, is no more than the name of that image.
+        path = label.parent if self._format.one_file_an_image or self._format.name == "pdf" else label
+        return split_named(page.split) or split_named(name.rpartition("/")[0]) or split_named(path.as_posix())
 
     def _add(self, page: Page, key: Path, name: str, image: Path | bytes) -> None:
         self._embedded_bytes += len(image) if isinstance(image, bytes) else 0
@@ -115,7 +132,7 @@ class _Tally:
         if first is claim:
             self.classes.apply(page)
             sample, problems = check_page(page, name, image)
-            self.samples |= {key: sample} if sample else {}
+            self.samples |= {key: replace(sample, split=self._split(page, name))} if sample else {}
             self.problems += problems
             return
         finding = f"{key} already has labels at {first.place}"
@@ -164,12 +181,20 @@ def _unlabelled(labelled: Collection[Path], layout: Layout, format: Format, sour
     return [warning("unlisted-images", source, None, message)]
 
 
-def _nothing_found(source: PathLike, layout: Layout, format: str | None) -> InputError:
+def _unread(layout: Layout, format: Format, source: PathLike) -> Iterator[Problem]:
+    for suffix, other in WITH_IMAGES.items():
+        if other != format and (files := [file for file in layout.labels if label_suffix(file) == suffix]):
+            finding = f"is read as {format.name}, which leaves out {counted(len(files), 'file')} such as {files[0]}"
+            yield warning("other-format", source, None, f"{finding}; to read those, pass --format {other.name}.")
+
+
+def _nothing_found(source: PathLike, layout: Layout, format: str | None) -> NoLabelsError:
     found = f"{counted(len(layout.images), 'image')} but no labels for them" if layout.images else "no labelled images"
     if layout.labels:
         found += f" (looked at {', '.join(file.name for file in layout.labels[:_EXAMPLES])}"
         found += " and more)" if len(layout.labels) > _EXAMPLES else ")"
-    return InputError(
-        printable(f"{source}: found {found}. Looked for images (.jpg, .png, ...) with labels in .txt, .csv, .gt, ")
-        + f".json or .xml files, such as gt_img_1.txt for img_1.jpg, as {format or 'one of ' + format_names()}."
+    return NoLabelsError(
+        printable(f"{source}: found {found}. Looked for PDFs, TFRecords, and images (.jpg, .png, ...) with labels in ")
+        + ".txt, .csv, .gt, .json or .xml files, such as gt_img_1.txt for img_1.jpg, "
+        + f"as {format or 'one of ' + format_names()}."
     )

@@ -1,16 +1,20 @@
 """CVAT for images 1.1: one XML file, with a shape's text and flags among its attributes."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from tfpipe.sources.label_file import line_of, read_xml
+from tfpipe.sources.masks import outline_of_runs
 from tfpipe.sources.page import Page, Shape, each_page
 from tfpipe.sources.problems import FileError
 from tfpipe.sources.shapes import centred_rectangle, clockwise_radians, described, numbers, outline_only, rectangle
 
 
-def read(file: Path) -> list[Page]:
+def read(file: Path) -> Iterator[Page]:
     root = read_xml(file)
     if (track := root.find("track")) is not None:
         raise FileError("bad-entry", file, line_of(track), "holds video tracks; export as 'CVAT for images'.")
@@ -21,7 +25,7 @@ def _read_image(page: Page, image: Element) -> Page:
     # A project's export puts each subset's images in a folder of that name.
     page.image = "/".join(filter(None, (image.get("subset"), image.attrib["name"])))
     page.with_size(image.get("height"), image.get("width"))
-    shapes = [(line_of(shape), shape) for shape in image if shape.tag not in ("tag", "skeleton")]
+    shapes = [(line_of(shape), shape) for shape in image if shape.tag != "tag"]
     return page.with_shapes(shapes, _read_shape)
 
 
@@ -44,5 +48,10 @@ def _points(element: Element) -> list[float]:
         return centred_rectangle(x, y, 2 * across, 2 * down, radians)
     if element.tag == "mask":
         left, top, width, height = values("left", "top", "width", "height")
-        return rectangle(left, top, left + width, top + height)
+        outline = outline_of_runs(numbers(element.attrib["rle"].split(",")), width, height)
+        return np.add(outline, (left, top)).ravel().tolist()
+    if element.tag == "skeleton":
+        return [value for joint in element.iterfind("points[@points]") for value in _points(joint)]
+    if "points" not in element.attrib:
+        raise ValueError(f"a <{element.tag}> shape is not read; draw a box or a polygon.")
     return numbers(re.split("[,;]", element.attrib["points"]))

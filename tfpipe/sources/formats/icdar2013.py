@@ -21,8 +21,24 @@ def read_row(row: Row) -> Shape:
     left, top, right, bottom = row.numbers[:4]
     if right < left or bottom < top:
         raise ValueError(f"the box ends at ({right:g}, {bottom:g}), before it starts; write left,top,right,bottom.")
-    text = row.after(4)
-    return Shape(rectangle(left, top, right, bottom), text[1:-1].replace('\\"', '"') if _is_quoted(text) else text)
+    return Shape(rectangle(left, top, right, bottom), unquoted(row.after(4)))
+
+
+def is_quoted_box(row: Row) -> bool:
+    """Only its quotes tell an upright box from a quad or polygon that was cut short."""
+    return len(row.numbers) == 4 and row.after(4).startswith('"')
+
+
+def is_letter(row: Row) -> bool:
+    """A line of the segmentation task: a colour, a centre, the box around that centre, and one letter."""
+    if len(row.numbers) != 9 or not _is_quoted(text := row.after(9)) or len(text) > 4:
+        return False
+    *colour, x, y, left, top, right, bottom = row.numbers
+    return max(colour) <= 255 and left <= x <= right and top <= y <= bottom
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1].replace('\\"', '"') if _is_quoted(text) else text
 
 
 def _has_a_text(row: Row) -> bool:

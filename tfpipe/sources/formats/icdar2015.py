@@ -27,11 +27,12 @@ def read(file: Path) -> list[Page]:
 
 
 def read_row(row: Row) -> Shape:
+    if icdar2013.is_letter(row):
+        raise ValueError("is a letter of ICDAR 2013's segmentation task, not a word; use the localisation labels.")
     if len(row.numbers) >= 8:
         doubt = "has more than 8 numbers, and the rest is read as text; if they are corners, pass --format polygons."
         return Shape(row.numbers[:8], _text(row.after(8)), doubt=doubt if has_more_corners(row) else "")
-    # Only its quotes tell an upright box from a quad that was cut short.
-    if len(row.numbers) == 4 and row.after(4).startswith('"'):
+    if icdar2013.is_quoted_box(row):
         return icdar2013.read_row(row)
     raise ValueError(f'{row.finding()}; a quad needs 8 (x1,y1,...,x4,y4) and an upright box 4 with a "quoted" text.')
 

@@ -1,9 +1,11 @@
 """Label Studio's JSON export: tasks, whose annotations give regions in per cent of the image."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tfpipe.sources.images import IMAGE_SUFFIXES
 from tfpipe.sources.label_file import read_json
 from tfpipe.sources.page import Page, Shape, each_page, indexed
 from tfpipe.sources.problems import FileError, Where, quoted, warning
@@ -19,10 +21,14 @@ from tfpipe.sources.shapes import (
     turned,
 )
 
-_IMAGE_ADDRESS = re.compile(r"(?i)\.(jpe?g|png|webp|tiff?|bmp|gif)($|[?#])")
+_IMAGE_ADDRESS = re.compile(rf"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|[?#])")
+_OUTLINE_KEYS = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})
+_WITHOUT_OUTLINE = frozenset(
+    {"choices", "datetime", "labels", "number", "pairwise", "ranker", "rating", "relation", "taxonomy", "textarea"}
+)
 
 
-def read(file: Path) -> list[Page]:
+def read(file: Path) -> Iterator[Page]:
     content = read_json(file)
     tasks = indexed("", [content] if isinstance(content, dict) else content)
     if not all("data" in task for _, task in tasks):
@@ -67,7 +73,12 @@ def _regions(results: list[tuple[Where, Any]]) -> list[tuple[Where, dict[str, An
         value = result.get("value") or {}
         outline = repr([value.get(name) for name in ("x", "y", "points")])
         merged.setdefault((result.get("id") or where, outline), (where, {}))[1].update(result | value)
-    return [(where, region) for where, region in merged.values() if region.keys() & {"x", "points", "rle", "vertices"}]
+    return [(where, region) for where, region in merged.values() if _is_a_region(region)]
+
+
+def _is_a_region(result: dict[str, Any]) -> bool:
+    """A kind of result that is not known counts as one, so that it is refused and never taught as background."""
+    return bool(result.keys() & _OUTLINE_KEYS) or result.get("type", "choices") not in _WITHOUT_OUTLINE
 
 
 def _read_region(region: dict[str, Any]) -> Shape:
@@ -84,7 +95,7 @@ def _fractions(region: dict[str, Any]) -> list[float]:
     if "points" in region:
         return [value / 100 for value in flat_points(region["points"])]
     if "x" not in region:
-        raise ValueError("brush and vector regions are not read; draw a rectangle or a polygon.")
+        raise ValueError(f"a {quoted(region.get('type', 'brush'))} region is not read; draw a rectangle or a polygon.")
     if "height" not in region and "radiusX" not in region:
         return [value / 100 for value in numbers([region["x"], region["y"]])]
     # A turn keeps right angles in pixels, not in per cent of two different sides.

@@ -1,13 +1,17 @@
-"""LabelMe and X-AnyLabeling: a JSON file for each image, whose shapes' labels are their texts."""
+"""LabelMe and X-AnyLabeling: a JSON file for each image, whose shapes' labels are their texts or their classes."""
 
 import base64
 import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tfpipe.sources.images import read_image
 from tfpipe.sources.label_file import read_json
+from tfpipe.sources.masks import outline_of_pixels
 from tfpipe.sources.page import Page, Shape, indexed
-from tfpipe.sources.shapes import centred_rectangle, described, flat_points, outline_only, rectangle
+from tfpipe.sources.shapes import centred_rectangle, described, flat_points, means_illegible, outline_only, rectangle
 
 _REGIONS = ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral", "circle", "mask")
 
@@ -22,7 +26,10 @@ def read(file: Path) -> list[Page]:
 
 def _read_shape(written: Any) -> Shape:
     kind, points = str(written.get("shape_type") or "polygon").strip().casefold(), flat_points(written["points"])
-    if kind in ("rectangle", "mask") and len(points) == 4:
+    if kind == "mask" and written.get("mask"):
+        ys, xs = np.nonzero(read_image(base64.b64decode(written["mask"]))[..., 0])
+        points = (outline_of_pixels(xs, ys) + (min(points[::2]), min(points[1::2]))).ravel().tolist()  # noqa: RUF005
+    elif kind in ("rectangle", "mask") and len(points) == 4:
         points = rectangle(*points)
     elif kind == "circle":
         diameter = 2 * math.dist(points[:2], points[2:])
@@ -31,6 +38,8 @@ def _read_shape(written: Any) -> Shape:
     # X-AnyLabeling, which alone writes `difficult`, keeps the text in the description.
     if "difficult" in written:
         attributes.setdefault("text", written.get("description"))
-    label = written.get("label")
-    shape = described(points, attributes, text="" if label is None else str(label))
+    label = "" if written.get("label") is None else str(written["label"])
+    shape = described(points, attributes, label, label)
+    if means_illegible(str(written.get("description"))):
+        shape = shape._replace(ignore=True)
     return shape if kind in _REGIONS else outline_only(shape, kind)

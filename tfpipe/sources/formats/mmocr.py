@@ -1,5 +1,6 @@
 """MMOCR 1.x: a `data_list` of images, each with its `instances`. Earlier versions wrote COCO."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from tfpipe.sources.page import Page, Shape, each_page, indexed
 from tfpipe.sources.shapes import described, flat_points, numbers, rectangle
 
 
-def read(file: Path) -> list[Page]:
+def read(file: Path) -> Iterator[Page]:
     return each_page(file, indexed("data_list", read_json(file)["data_list"]), _read_image)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tfpipe.sources.shapes import described, flat_points
 _START_OF_BOXES = re.compile(r"\s\[\s*+(?:\{|\]$)")
 
 
-def read(file: Path) -> list[Page]:
+def read(file: Path) -> Iterator[Page]:
     return each_page(file, filled_lines(read_text(file)), _read_line)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cv2
@@ -14,7 +14,7 @@ import pypdfium2.raw as raw
 import shapely
 
 from tfpipe.east.types import Image
-from tfpipe.sources.formats.pdf_words import Characters, Doubles, find_words
+from tfpipe.sources.formats.pdf_words import Characters, Doubles, corners, find_words
 from tfpipe.sources.limits import MAX_PDF_CHARACTERS, MAX_PDF_PAGE_PIXELS, MAX_PDF_PAGES
 from tfpipe.sources.page import Page, Shape
 from tfpipe.sources.problems import FileError, error, warning
@@ -22,18 +22,15 @@ from tfpipe.sources.problems import FileError, error, warning
 _PIXELS_A_POINT = 150 / 72
 _SMALL_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
 _LEAST_CONTRAST = 16
-_LEAST_PICTURE_PX = 5
-"""Anything thinner is a rule, and can hold no text."""
+_LEAST_REGION_PX = 5
+_LEAST_SEGMENTS_A_LETTER = 8
 
 # PDFium must not be entered from two threads at once, even for different documents.
-_PDFIUM = threading.Lock()
+_PDFIUM = threading.RLock()
 
 
 def read(file: Path) -> Iterator[Page]:
-    with _PDFIUM:
-        document = _open(file)
-        count = len(document)
-    try:
+    with _opened(file) as (document, count):
         if count > MAX_PDF_PAGES:
             message = f"has {count:,} pages, over the limit of {MAX_PDF_PAGES:,}; split it."
             raise FileError("over-limit", file, None, message)
@@ -45,20 +42,27 @@ def read(file: Path) -> Iterator[Page]:
             except pdfium.PdfiumError:
                 page.problems.append(error("syntax", file, page.where, "is damaged; copy or export the PDF again."))
             yield page
-    finally:
-        with _PDFIUM:
-            document.close()
 
 
-def _open(file: Path) -> pdfium.PdfDocument:
-    try:
-        return pdfium.PdfDocument(file.open("rb"), autoclose=True)
-    except OSError as failure:
-        raise FileError("unreadable-file", file, None, f"cannot be opened ({failure.strerror}).") from None
-    except pdfium.PdfiumError as failure:
-        if failure.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise FileError("unreadable-file", file, None, "is encrypted; save a copy without the password.") from None
-        raise FileError("syntax", file, None, "is damaged, or is no PDF; copy or export it again.") from None
+@contextlib.contextmanager
+def _opened(file: Path) -> Iterator[tuple[pdfium.PdfDocument, int]]:
+    """The document and its number of pages."""
+    with contextlib.ExitStack() as stack:
+        try:
+            with _PDFIUM:
+                document = pdfium.PdfDocument(stack.enter_context(file.open("rb")))
+                count = len(document)
+        except OSError as failure:
+            raise FileError("unreadable-file", file, None, f"cannot be opened ({failure.strerror}).") from None
+        except pdfium.PdfiumError as failure:
+            if failure.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+                raise FileError("unreadable-file", file, None, "is encrypted; save it without a password.") from None
+            raise FileError("syntax", file, None, "is damaged, or is no PDF; copy or export it again.") from None
+        try:
+            yield document, count
+        finally:
+            with _PDFIUM:
+                document.close()
 
 
 def _read_page(page: Page, sheet: pdfium.PdfPage) -> None:
@@ -70,27 +74,27 @@ def _read_page(page: Page, sheet: pdfium.PdfPage) -> None:
         words = find_words(_characters(layer))
     scale = min(_PIXELS_A_POINT, math.sqrt(MAX_PDF_PAGE_PIXELS / math.prod(sheet.get_size())))
     image = _draw(sheet, scale)
-    to_pixels = _to_pixels(sheet, image)
-    pictures = [
-        quad
-        for picture in sheet.get_objects([raw.FPDF_PAGEOBJ_IMAGE])
-        if _is_wide(quad := _quad(picture, to_pixels), image)
+    to_pixels, ink = _to_pixels(sheet, image), _ink_of_text(sheet, scale, image)
+    words = [word for word in words if _shows(_moved(word.ink, to_pixels), ink)]
+    quads = _moved(np.reshape([word.box for word in words], (-1, 4, 2)), to_pixels)
+    centres = shapely.STRtree(shapely.points(quads.mean(axis=1)))
+    pictures = _regions(sheet.get_objects([raw.FPDF_PAGEOBJ_IMAGE]), to_pixels, image)
+    # A detection in an ignored region is not scored, so a word there could only ever count as missed.
+    in_pictures = set(centres.query(shapely.polygons(pictures), "contains")[1])
+    shapes = [
+        Shape(quad.ravel().tolist(), word.text, box in in_pictures or not any(map(str.isalnum, word.text)))
+        for box, (word, quad) in enumerate(zip(words, quads, strict=True))
     ]
-    in_pictures = shapely.union_all([shapely.Polygon(quad) for quad in pictures])
-    ink = _ink_of_text(sheet, scale, image)
-    shapes: dict[tuple[float, ...], Shape] = {}
-    for word in words:
-        quad = _moved(word.box, to_pixels)
-        if _shows(_moved(word.ink, to_pixels), ink):
-            # A detection in an ignored region is not scored, so a word there could only ever count as missed.
-            is_ignored = not any(map(str.isalnum, word.text)) or in_pictures.contains(shapely.Point(quad.mean(axis=0)))
-            shapes.setdefault(tuple(quad.round().flat), Shape(quad.ravel().tolist(), word.text, is_ignored))
-    if all(shape.ignore for shape in shapes.values()):
+    if all(shape.ignore for shape in shapes):
         message = "has no visible text layer outside its pictures, so it is left out; label it as an image to use it."
         page.problems.append(warning("no-text-layer", page.file, page.where, message))
         return
-    regions = [*shapes.values(), *(Shape(quad.ravel().tolist(), ignore=True) for quad in pictures)]
-    page.with_shapes([(page.where, shape) for shape in regions], lambda shape: shape)
+    drawings = _regions(filter(_may_be_lettering, sheet.get_objects([raw.FPDF_PAGEOBJ_PATH])), to_pixels, image)
+    frames = centres.query(shapely.polygons(drawings), "contains")[0]
+    shapes += [Shape(quad.ravel().tolist(), ignore=True) for quad in (*pictures, *np.delete(drawings, frames, axis=0))]
+    # Some programs make bold by printing twice.
+    distinct = {tuple(map(round, shape.points)): shape for shape in shapes}
+    page.with_shapes([(page.where, shape) for shape in distinct.values()], lambda shape: shape)
     page.embedded_image = cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), _SMALL_PNG)[1].tobytes()
 
 
@@ -138,23 +142,30 @@ def _to_pixels(sheet: pdfium.PdfPage, image: Image) -> Doubles:
     """[3, 2]: takes (x, y, 1) on the page to pixels, through the page's crop box and rotation."""
     height, width = image.shape[:2]
     converter = pdfium.PdfPosConv(sheet, (0, 0, width, height, 0))
-    corners = [(0, 0), (width, 0), (0, height)]
-    return np.linalg.solve([(*converter.to_page(*corner), 1) for corner in corners], corners)
+    pixels = [(0, 0), (width, 0), (0, height)]
+    return np.linalg.solve([(*converter.to_page(*pixel), 1) for pixel in pixels], pixels)
 
 
 def _moved(points: Doubles, transform: Doubles) -> Doubles:
     return points @ transform[:2] + transform[2]
 
 
-def _quad(picture: pdfium.PdfObject, to_pixels: Doubles) -> Doubles:
-    """A picture is a unit square, moved by its own matrix and by those of the forms around it."""
-    corners = np.array([(0.0, 0), (1, 0), (1, 1), (0, 1)])
-    part: pdfium.PdfObject | None = picture
-    while part is not None:
-        corners, part = _moved(corners, np.reshape(part.get_matrix().get(), (3, 2))), part.container
-    return _moved(corners, to_pixels)
+def _may_be_lettering(path: pdfium.PdfObject) -> bool:
+    """Logos and headings are often drawn as filled outlines, which the text layer knows nothing of."""
+    fill, stroke = ctypes.c_int(), ctypes.c_int()
+    raw.FPDFPath_GetDrawMode(path, fill, stroke)
+    return bool(fill.value) and raw.FPDFPath_CountSegments(path) >= _LEAST_SEGMENTS_A_LETTER
 
 
-def _is_wide(quad: Doubles, image: Image) -> bool:
-    visible = np.clip(quad, 0, image.shape[1::-1])
-    return bool(np.ptp(visible, axis=0).min() >= _LEAST_PICTURE_PX)
+def _regions(parts: Iterable[pdfium.PdfObject], to_pixels: Doubles, image: Image) -> Doubles:
+    """[n, 4, 2]: where they are in the image, but for those too thin to hold text."""
+    quads = _moved(np.reshape([_corners_on_page(part) for part in parts], (-1, 4, 2)), to_pixels)
+    return quads[np.ptp(np.clip(quads, 0, image.shape[1::-1]), axis=1).min(axis=1) >= _LEAST_REGION_PX]
+
+
+def _corners_on_page(part: pdfium.PdfObject) -> Doubles:
+    """PDFium gives an object's bounds within the form that holds it."""
+    points = corners(*part.get_bounds())
+    while (part := part.container) is not None:
+        points = _moved(points, np.reshape(part.get_matrix().get(), (3, 2)))
+    return points

@@ -15,7 +15,8 @@ _LEAST_AGREEMENT = 0.9
 """The cosine of the angle between two letters of one word."""
 _USUAL_CAP_EMS, _USUAL_BEARING_EMS = 0.7, 0.05
 _FLAT_CAPITALS = list("BDEFHIKLMNPRTUVWXYZ")
-_LEADER = re.compile(r"[.·…‥․]{3,}|…{2,}|_{2,}|-{3,}|(?<!\S)[._·…]+(?!\S)")  # noqa: RUF001
+_LEADER = re.compile(r"[.·…‥․]{3,}|…{2,}|_{2,}|-{3,}")  # noqa: RUF001
+_LEADER_SIGNS = list("._·…")
 _SQUARE = np.array([(-0.5, 0.5), (0.5, 0.5), (0.5, -0.5), (-0.5, -0.5)])
 
 
@@ -52,23 +53,33 @@ def find_words(characters: Characters) -> list[Word]:
     tops = np.einsum("nkd,nd->nk", glyphs - origins[:, None], frames[:, 1]).max(axis=1)
     caps = _cap_heights(letters, fonts, tops, np.einsum("nd,nd->n", axes[:, 1], frames[:, 1]))
     starts = np.flatnonzero((np.diff(kept) > 1) | _are_apart(glyphs, origins, frames, caps)) + 1
+    is_leader = np.isin(letters, _LEADER_SIGNS)
     return [
         Word(_joined(letters[word]), *_boxes(glyphs[word], origins[word], frames[word], caps[word]))
         for word in np.split(np.arange(len(kept)), starts)
+        if not is_leader[word].all()
     ]
 
 
 def _glyph_boxes(bounds: Doubles, origins: Doubles, axes: Doubles) -> Doubles:
     """[n, 4, 2]: the turned rectangles whose upright bounds PDFium gives."""
     centres, spans, reach = bounds.mean(axis=1), bounds[:, 1] - bounds[:, 0], np.abs(axes)
-    # Near 45 degrees the bounds tell only the sum of width and height. The glyph's centre then tells its width.
     is_diagonal = np.abs(np.linalg.det(reach)) < 0.1 * np.abs(np.linalg.det(axes))
     sides = np.empty_like(spans)
     sides[~is_diagonal] = _in_terms_of(reach[~is_diagonal], spans[~is_diagonal])
-    widths = 2 * (_in_terms_of(axes, centres - origins)[:, 0] - _USUAL_BEARING_EMS)
-    heights = (spans.sum(axis=1) - widths * reach[:, 0].sum(axis=1)) / reach[:, 1].sum(axis=1)
-    sides[is_diagonal] = np.stack([widths, heights], axis=1)[is_diagonal]
+    sides[is_diagonal] = _diagonal_sides(_in_terms_of(axes, centres - origins), spans, reach)[is_diagonal]
     return centres[:, None] + (_SQUARE * sides[:, None]) @ axes
+
+
+def _diagonal_sides(centres: Doubles, spans: Doubles, reach: Doubles) -> Doubles:
+    """[n, 2] ems. Near 45 degrees the bounds tell only the sum of width and height, and the centre must tell the rest.
+
+    A glyph is taken to stand on its baseline, unless that gives it a width that does not fit its centre.
+    """
+    total, (along, up) = spans.sum(axis=1), reach.sum(axis=2).T
+    standing, usual = (total - 2 * centres[:, 1] * up) / along, 2 * (centres[:, 0] - _USUAL_BEARING_EMS)
+    widths = np.where(abs(standing - usual) < 4 * _USUAL_BEARING_EMS, standing, usual)
+    return np.stack([widths, (total - widths * along) / up], axis=1)
 
 
 def _in_terms_of(axes: Doubles, vectors: Doubles) -> Doubles:
@@ -96,7 +107,7 @@ def _cap_heights(letters: NDArray[np.str_], fonts: NDArray[np.int_], tops: Doubl
 def _are_apart(glyphs: Doubles, origins: Doubles, frames: Doubles, caps: Doubles) -> NDArray[np.bool_]:
     """[n - 1]: whether a character lies too far from the next, on either side, for the two to be in one word."""
     along, up, cap = frames[:-1, 0], frames[:-1, 1], np.maximum(caps[:-1], caps[1:])
-    first, second = (np.einsum("nkd,nd->nk", corners, along) for corners in (glyphs[:-1], glyphs[1:]))
+    first, second = (np.einsum("nkd,nd->nk", boxes, along) for boxes in (glyphs[:-1], glyphs[1:]))
     gap = np.maximum(second.min(axis=1) - first.max(axis=1), first.min(axis=1) - second.max(axis=1))
     step = np.abs((np.diff(origins, axis=0) * up).sum(axis=1))
     agreement = (along * frames[1:, 0]).sum(axis=1)
@@ -107,13 +118,13 @@ def _boxes(glyphs: Doubles, origins: Doubles, frames: Doubles, caps: Doubles) ->
     frame, tallest = frames[len(frames) // 2], caps.argmax()
     ink = glyphs.reshape(-1, 2) @ frame.T
     (left, bottom), (right, top) = ink.min(axis=0), ink.max(axis=0)
-    yield _corners(left, bottom, right, top) @ frame
+    yield corners(left, bottom, right, top) @ frame
     baseline, margin = origins[tallest] @ frame[1], _MARGIN_CAPS * caps[tallest]
     bottom, top = min(bottom, baseline), max(top, baseline + caps[tallest])
-    yield _corners(left - margin, bottom - margin, right + margin, top + margin) @ frame
+    yield corners(left - margin, bottom - margin, right + margin, top + margin) @ frame
 
 
-def _corners(left: float, bottom: float, right: float, top: float) -> Doubles:
+def corners(left: float, bottom: float, right: float, top: float) -> Doubles:
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
 
 

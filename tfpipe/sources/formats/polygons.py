@@ -1,15 +1,17 @@
-"""Polygons in text files: `x1,y1,...,xn,yn,text`, Total-Text's `x: [[...]], y: [[...]], ...`, and CTW1500."""
+"""Polygons: `x1,y1,...,xn,yn,text`, Total-Text's `x: [[...]], y: [[...]], ...`, and CTW1500's text and XML files."""
 
 import re
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
+from tfpipe.sources.formats import icdar2013
 from tfpipe.sources.formats.icdar2015 import has_more_corners
-from tfpipe.sources.label_file import read_text
+from tfpipe.sources.label_file import line_of, read_text, read_xml
 from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_NUMBERS_A_LINE
 from tfpipe.sources.page import Page, Shape
 from tfpipe.sources.problems import quoted
 from tfpipe.sources.rows import Row, filled_lines, rows_page
-from tfpipe.sources.shapes import numbers
+from tfpipe.sources.shapes import described, numbers
 
 _TOTAL_TEXT_START = re.compile(r"x:\s*\[\[")
 _TOTAL_TEXT = re.compile(
@@ -24,6 +26,8 @@ def claims(row: Row) -> bool:
 
 
 def read(file: Path) -> list[Page]:
+    if file.suffix.lower() == ".xml":
+        return [_read_ctw1500(file)]
     text = read_text(file, MAX_IMAGE_LABEL_BYTES)
     if not _TOTAL_TEXT_START.search(text):
         return [rows_page(file, text, _read_row)]
@@ -38,6 +42,20 @@ def read(file: Path) -> list[Page]:
     return [Page(file).with_shapes(entries, _read_total_text)]
 
 
+def _read_ctw1500(file: Path) -> Page:
+    root = read_xml(file, MAX_IMAGE_LABEL_BYTES)
+    if root.tag != "Annotations" or len(images := root.findall("image")) != 1:
+        raise ValueError("is not CTW1500's XML, which has one <image> in <Annotations>")
+    page = Page(file, image=images[0].get("file", ""))
+    return page.with_shapes([(line_of(box), box) for box in images[0].iterfind("box")], _read_ctw1500_box)
+
+
+def _read_ctw1500_box(box: Element) -> Shape:
+    if not (corners := box.findtext("segs")):
+        raise ValueError("the box has no <segs>")
+    return described(numbers(corners.split(",")), {"text": box.findtext("label")})
+
+
 def _read_total_text(lines: list[str]) -> Shape:
     entry = _TOTAL_TEXT.fullmatch(" ".join(lines))
     if not entry or _TOTAL_TEXT_START.search(entry[4]):
@@ -50,18 +68,21 @@ def _read_total_text(lines: list[str]) -> Shape:
 
 
 def _read_row(row: Row) -> Shape:
+    if icdar2013.is_quoted_box(row):
+        return icdar2013.read_row(row)
     count = len(row.numbers)
     if count >= MAX_NUMBERS_A_LINE:
         raise ValueError(f"has {MAX_NUMBERS_A_LINE // 2:,} corners or more, the limit; simplify the polygon.")
     if not row.after(count):
         # The last numbers may be the text: 2015, or 100,000.
         count -= count % 2 or 2 * bool(_ENDS_IN_A_THOUSAND.search(row.text))
-    if count < 6 or count % 2:
+    # Total-Text marks some specks as illegible with a single point.
+    if count % 2 or (count < 6 and not (count and row.after(count) == "###")):
         raise ValueError(f"{row.finding()}; a polygon needs an x and a y for each of at least 3 corners.")
     text = row.after(count)
     # CTW1500 puts four of them before every text.
     text = text.removeprefix("####") if text.strip("#") or len(text) == 7 else text
-    return Shape(_absolute(row.numbers[:count]), text)
+    return Shape(_absolute(row.numbers[:count]), icdar2013.unquoted(text))
 
 
 def _absolute(values: list[float]) -> list[float]:

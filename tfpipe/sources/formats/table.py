@@ -11,15 +11,19 @@ from tfpipe.sources.formats import (
     coco_text,
     cvat,
     doctr,
+    dota,
+    funsd,
     icdar2013,
     icdar2015,
     label_studio,
     labelme,
     mlt,
     mmocr,
+    object_detection,
     paddleocr,
     pdf,
     polygons,
+    rctw,
     td500,
     voc,
     yolo,
@@ -28,6 +32,9 @@ from tfpipe.sources.page import Page
 from tfpipe.sources.rows import Row
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".gt")
+
+_PATH_AND_LIST = r"""(?m)^\ufeff? *"?[^\s\ufeff"[\]{}][^\n"{]{0,1000}"?[ \t,;]"?\[\s*\{\s*["']|\.\w+\t\[\]"""
+_RECORDS_ENDING = re.compile(r"(?i)\.(tfrec|(tf)?records?)(-\d+-of-\d+)?(\.gz)?$")
 
 
 @dataclass(frozen=True)
@@ -50,14 +57,24 @@ def _key(*names: str) -> str:
 
 # The first format that fits a file or a line has it, so the particular stand before the general.
 FORMATS = (
-    Format("paddleocr", paddleocr.read, mark=r'\[\s*\{\s*["\']+(transcription|points|difficult)|\.\w+\t\[\]'),
+    Format("paddleocr", paddleocr.read, (*TEXT_SUFFIXES, ".json"), mark=_PATH_AND_LIST),
     Format("yolo", yolo.read, one_file_an_image=True, claims=yolo.claims),
     Format("td500", td500.read, one_file_an_image=True, claims=td500.claims),
     Format("mlt", mlt.read, one_file_an_image=True, claims=mlt.claims),
-    Format("polygons", polygons.read, one_file_an_image=True, claims=polygons.claims),
+    Format("dota", dota.read, one_file_an_image=True, claims=dota.claims),
+    Format("rctw", rctw.read, one_file_an_image=True, claims=rctw.claims),
+    Format(
+        "polygons",
+        polygons.read,
+        (*TEXT_SUFFIXES, ".xml"),
+        one_file_an_image=True,
+        mark=r"<Annotations>\s*<image\s+file=",
+        claims=polygons.claims,
+    ),
     Format("icdar2015", icdar2015.read, one_file_an_image=True, claims=icdar2015.claims),
     Format("icdar2013", icdar2013.read, one_file_an_image=True, claims=icdar2013.claims),
     Format("labelme", labelme.read, (".json",), one_file_an_image=True, mark=_key("shapes", "imagePath", "imageData")),
+    Format("funsd", funsd.read, (".json",), one_file_an_image=True, mark=_key("form") + r"\s*\["),
     Format("mmocr", mmocr.read, (".json",), mark=_key("data_list")),
     Format("coco-text", coco_text.read, (".json",), mark=_key("anns", "imgs", "imgToAnns")),
     Format("label-studio", label_studio.read, (".json",), mark=_key("original_width", "completed_by", "file_upload")),
@@ -66,6 +83,7 @@ FORMATS = (
     Format("cvat", cvat.read, (".xml",), mark=r"<annotations[\s>]"),
     Format("voc", voc.read, (".xml",), one_file_an_image=True, mark=r"<annotation[\s>]"),
     Format("pdf", pdf.read, (".pdf",), holds_images=True),
+    Format("tf-object-detection", object_detection.read, (".record",), holds_images=True),
 )
 LABEL_SUFFIXES = frozenset(suffix for format in FORMATS for suffix in format.suffixes)
 WITH_IMAGES = {suffix: format for format in FORMATS if format.holds_images for suffix in format.suffixes}
@@ -81,7 +99,13 @@ _OTHER_NAMES = {
     "pascal-voc": "voc",
     "rolabelimg": "voc",
     "yolo-obb": "yolo",
+    "tfrecord": "tf-object-detection",
 }
+
+
+def label_suffix(file: Path) -> str:
+    """In lower case, and `.record` for all the ways in which TFRecord files are named."""
+    return ".record" if _RECORDS_ENDING.search(file.name) else file.suffix.lower()
 
 
 def format_named(name: str) -> Format:

@@ -8,6 +8,8 @@ from tfpipe.sources.limits import MAX_IMAGE_LABEL_BYTES
 from tfpipe.sources.page import Page, Shape
 from tfpipe.sources.shapes import centred_rectangle, clockwise_radians, described, numbers, rectangle
 
+_NO_FLAGS = ("name", "id", "text", "transcription", "type", "pose", "score", "confidence", "rotation")
+
 
 def read(file: Path) -> list[Page]:
     root = read_xml(file, MAX_IMAGE_LABEL_BYTES)
@@ -15,14 +17,18 @@ def read(file: Path) -> list[Page]:
         raise ValueError(f"starts with <{root.tag}>, where Pascal VOC has <annotation>")
     page = Page(file, image=root.findtext("filename", "").strip())
     page.with_size(root.findtext("size/height", "").strip(), root.findtext("size/width", "").strip())
-    return [page.with_shapes([(line_of(element), element) for element in root.iter("object")], _read_object)]
+    # LabelMe's web tool keeps the objects that were deleted.
+    objects = [element for element in root.iter("object") if element.findtext("deleted", "").strip() != "1"]
+    return [page.with_shapes([(line_of(element), element) for element in objects], _read_object)]
 
 
 def _read_object(element: Element) -> Shape:
     attributes = {child.tag: (child.text or "").strip() for child in element}
+    name = attributes.get("name", "")
+    flags = {tag: True for tag, value in attributes.items() if value == "1" and not tag.lower().endswith(_NO_FLAGS)}
     for attribute in element.iterfind("attributes/attribute"):
         attributes[attribute.findtext("name", "")] = attribute.findtext("value", "")
-    return described(_points(element, clockwise_radians(attributes)), attributes, text=attributes.get("name", ""))
+    return described(_points(element, clockwise_radians(attributes)), attributes | flags, name, name)
 
 
 def _points(element: Element, radians: float) -> list[float]:
