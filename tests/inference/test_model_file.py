@@ -171,11 +171,12 @@ def test_an_int8_file_of_version_1_is_not_used_for_a_later_float_file(shifted, t
 
 
 FORKS = """
-import multiprocessing, os, sys, tfpipe
+import multiprocessing, os, signal, sys, tfpipe
 detector, image = tfpipe.Detector(), sys.argv[1]
 assert len(detector(image).quads) == 10
 for uses_it in (False, True):
     if not os.fork():
+        signal.alarm(30)
         sys.exit(uses_it and len(detector(image).quads) != 10)
     assert os.wait()[1] == 0
 for method in ("fork", "spawn"):

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tfpipe.cli.options import (
+    ClassesOption,
     FlipFlag,
     FormatOption,
     ImagesOption,
@@ -24,6 +25,7 @@ def command(
     plot: Annotated[Path | None, typer.Option(help="Draw precision against recall into this picture.")] = None,
     images: ImagesOption = None,
     label_format: FormatOption = None,
+    classes: ClassesOption = None,
     scales: ScalesOption = None,
     flip: FlipFlag = False,
     threshold: ThresholdOption = None,
@@ -34,5 +36,6 @@ def command(
     from tfpipe.tasks.east.evaluation import evaluate
 
     options = given(model=model, scales=scales, flip=flip or None, box_threshold=threshold, precision=precision)
+    options |= given(classes=classes)
     evaluation = evaluate(data, results=results, plot=plot, images=images, format=label_format, **options)
     report(evaluation.to_dict(), str(evaluation), as_json)
