@@ -7,12 +7,47 @@ import contextlib
 import datetime
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import Protocol
 
 _logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 15
+_LONGEST_SILENCE_SECS = 20
+
+
+class _Pulse:
+    """What the process is doing, innermost last, and when its progress was last shown."""
+
+    def __init__(self) -> None:
+        self.activities: list[str] = []
+        self.shown_at = time.monotonic()
+
+    def beat_until(self, done: threading.Event) -> None:
+        started = self.shown_at = time.monotonic()
+        while not done.wait(self.shown_at + _LONGEST_SILENCE_SECS - time.monotonic()):
+            if (now := time.monotonic()) - self.shown_at >= _LONGEST_SILENCE_SECS:
+                self.shown_at = now
+                for activity in self.activities[-1:]:
+                    _logger.info("still %s, %s in all", activity, datetime.timedelta(seconds=round(now - started)))
+
+
+_PULSE = _Pulse()
+
+
+@contextlib.contextmanager
+def doing(activity: str) -> Iterator[None]:
+    """For work that cannot count its progress: a line says "still `activity`" whenever it has long been silent."""
+    done = threading.Event()
+    if not _PULSE.activities and _logger.isEnabledFor(logging.INFO):
+        threading.Thread(target=_PULSE.beat_until, args=(done,), daemon=True).start()
+    _PULSE.activities.append(activity)
+    try:
+        yield
+    finally:
+        _PULSE.activities.remove(activity)
+        done.set()
 
 
 class Advance(Protocol):
@@ -47,6 +82,7 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[Advance]:
         task = bar.add_task(description, total=total, completed=done, note="")
 
         def advance(count: int = 1, note: str = "") -> None:
+            _PULSE.shown_at = time.monotonic()
             bar.update(task, advance=count, note=note or bar.tasks[0].fields["note"])
 
         yield advance
@@ -64,7 +100,7 @@ class _Lines:
         now = time.monotonic()
         if now - self._last_line < _SECONDS_BETWEEN_LINES:
             return
-        self._last_line = now
+        self._last_line = _PULSE.shown_at = now
         state = str(self._done)
         if self._total and self._done > self._done_at_start:
             seconds = (now - self._started) / (self._done - self._done_at_start) * max(self._total - self._done, 0)

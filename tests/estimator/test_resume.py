@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from tests.estimator import jobs, toys
 from tfpipe.errors import InputError
-from tfpipe.estimator import Estimator, EvalSpec, RunConfig, TrainSpec, lock_model_dir, train_and_evaluate
+from tfpipe.estimator import Estimator, EvalSpec, RunConfig, TrainSpec, checkpoints, lock_model_dir, train_and_evaluate
 from tfpipe.estimator.checkpoints import list_checkpoints, load_latest
 from tfpipe.frameworks import keras, tf
 
@@ -132,9 +132,16 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_not_started_over(copy):
 
 
 def test_a_newer_format_is_refused_and_not_taken_for_damage(copy):
-    safetensors.numpy.save_file({"a": np.zeros(1)}, list_checkpoints(copy)[-1], {"format_version": "2"})
-    with pytest.raises(InputError, match="format version 2"):
+    safetensors.numpy.save_file({"a": np.zeros(1)}, list_checkpoints(copy)[-1], {"format_version": "3"})
+    with pytest.raises(InputError, match="format version 3"):
         jobs.everything(copy)
+
+
+def test_a_resume_reads_its_checkpoint_once(copy, monkeypatch):
+    load, paths = checkpoints.load_checkpoint, []
+    monkeypatch.setattr(checkpoints, "load_checkpoint", lambda path: paths.append(path) or load(path))
+    Estimator(toys.stateful, copy, identity={"data": "a"}).train(toys.endless, max_steps=12)
+    assert len(paths) == 1
 
 
 def test_only_the_newest_checkpoints_are_kept(unbroken, tmp_path):

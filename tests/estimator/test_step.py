@@ -65,6 +65,16 @@ def normalised():
     return model
 
 
+def test_frozen_batch_norm_keeps_and_uses_its_statistics_and_still_learns_its_scale(tmp_path):
+    x, y = toys.rows(0, 4)
+    estimator = train(tmp_path, [(x + 10, y)], normalised, freeze_batch_norm=True)
+    scale, _, mean, variance, *_ = estimator.load_model().get_weights()
+    assert (mean.tolist(), variance.tolist()) == ([0] * 3, [1] * 3)
+    assert (scale != 1).all()
+    after_one_small_step = estimator.evaluate(lambda: [(x + 10, y)])["loss"]
+    assert toys.journal(tmp_path, "train")[0]["loss"] == pytest.approx(after_one_small_step, rel=0.05)
+
+
 def test_a_non_finite_step_changes_nothing_and_is_counted(tmp_path, caplog):
     first, second = toys.rows(0, 4), toys.rows(4, 4)
     train(tmp_path / "clean", [first, first, second, second], normalised, moving_average=0.9, accumulate=2)

@@ -62,6 +62,10 @@ def assert_close(arrays, expected, tolerance=0.0):
         np.testing.assert_allclose(arrays[name], array, rtol=tolerance, atol=tolerance, equal_nan=False, err_msg=name)
 
 
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def journal(model_dir, kind):
     lines = map(json.loads, (Path(model_dir) / "metrics.jsonl").read_text().splitlines())
     return [line for line in lines if line["kind"] == kind]

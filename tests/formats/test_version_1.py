@@ -33,6 +33,18 @@ def test_the_checkpoint_scores_as_it_did_and_trains_on(tmp_path):
     assert (result["resumed_from"], result["steps"]) == (3, 5)
 
 
+def test_a_whole_run_resumes_with_its_best_export_curves_and_journal(tmp_path):
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    export = run / "export/best/1700000000"
+    export.mkdir(parents=True)
+    (export / "evaluation.json").write_text('{"accuracy": 1.0, "loss": 0.0, "global_step": 2}')
+    (run / "curves.png").write_bytes(b"drawn at step 3")
+    (run / "metrics.jsonl").write_text('{"loss": 2.5, "kind": "train", "step": 3, "time": 1700000000.0}\n')
+    assert tfpipe.train(STORED / "rows", run, max_steps=5)["export"] == export
+    assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert (run / "metrics.jsonl").read_text().startswith('{"loss": 2.5')
+
+
 def test_east_keeps_the_order_that_checkpoints_and_the_names_that_model_files_rely_on():
     weights = [f"{weight.path} {'x'.join(map(str, weight.shape))}" for weight in build_east().weights]
     assert weights == (STORED / "east_weights.txt").read_text().splitlines()

@@ -32,6 +32,6 @@ def test_the_numpy_chain_learns_and_a_second_run_reuses_everything(cli, tmp_path
 def test_iterating_reports_memory_with_a_plot(cli, tmp_path, dataset):
     options = ("--dataset", dataset, "--count", 20, "--epochs", 2, "--out", tmp_path, "--json")
     result = cli("run", "--mode", "test_iterator", *options)
-    assert result.exit_code == 0
+    assert (result.exit_code, result.json["verdict"]) == (3, "inconclusive")
     assert len(result.json["epochs"]) == 2
     assert PIL.Image.open(result.json["picture"]).format == "PNG"

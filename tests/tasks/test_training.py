@@ -1,5 +1,6 @@
 """`tfpipe train` in this process."""
 
+import functools
 import shutil
 import tomllib
 
@@ -9,7 +10,11 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.estimator import toys
+from tests.estimator.toys import files_in
 from tfpipe.estimator.checkpoints import load_latest
+from tfpipe.inference.model_file import find_model
+from tfpipe.inference.onnx_graph import read_weights
+from tfpipe.networks.east import build_east
 from tfpipe.records import Records
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.task import EastTask
@@ -38,10 +43,6 @@ def write_photos(folder, count, label="8,20,56,20,56,44,8,44,word"):
 def write_recipe(folder, text):
     (folder / "mine.toml").write_text(text)
     return "--recipe", folder / "mine.toml"
-
-
-def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_same_command_twice_says_that_it_is_done_and_more_steps_resume(cli, rows, tmp_path):
@@ -89,6 +90,49 @@ def test_another_data_set_or_network_is_refused_with_both_sides(cli, rows, tmp_p
     assert all(side in other_data.stderr for side in ('"400 records', '"50 records'))
     assert all(side in other_network.stderr for side in ("[128, 64]", "[8]"))
     assert files_in(tmp_path / "run") == before
+
+
+def test_the_best_model_of_a_run_whose_checkpoints_are_gone_is_kept_and_not_reported_as_a_new_one(cli, rows, tmp_path):
+    options = ("--model-dir", tmp_path / "run", "--max-steps", 1)
+    cli("train", rows, *options)
+    (tmp_path / "run/checkpoints").rename(tmp_path / "moved")
+    before = files_in(tmp_path / "run")
+    result = cli("train", rows / "val", *options)
+    assert result.exit_code == 2
+    assert "checkpoints are gone" in result.stderr
+    assert files_in(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("recipe.toml", "batch_size = 8\n"), ("curves.png", "mine"), ("metrics.jsonl", '{"kind": "train", "step": 7}\n')],
+)
+def test_the_users_file_in_the_model_folder_is_kept_and_named_before_any_training(cli, rows, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    result = cli("train", rows, "--model-dir", tmp_path, "--max-steps", 1)
+    assert (tmp_path / name).read_text() == text
+    assert result.exit_code == 2
+    assert name in result.stderr
+    assert not (tmp_path / "checkpoints").exists()
+
+
+def test_an_edited_recipe_is_followed_and_its_comments_are_never_lost(cli, rows, tmp_path):
+    cli("train", rows, "--model-dir", tmp_path, "--max-steps", 1)
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text(edited := recipe.read_text().replace("max_steps = 1", "max_steps = 2  # one was too few"))
+    assert "trained to step 2" in cli("train", rows, "--model-dir", tmp_path).stdout
+    assert "recipe.toml" in cli("train", rows, "--model-dir", tmp_path, "--max-steps", 3).stderr
+    assert recipe.read_text() == edited
+
+
+def test_nothing_is_written_through_a_link_or_at_a_url(cli, rows, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("run", "elsewhere"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "run/checkpoints").symlink_to(tmp_path / "elsewhere")
+    assert "leads out of" in cli("train", rows, "--model-dir", "run", "--max-steps", 1).stderr
+    assert "URL" in cli("train", rows, "--model-dir", "s3://bucket/run", "--max-steps", 1).stderr
+    assert sorted(path.name for path in [*tmp_path.iterdir(), *tmp_path.glob("elsewhere/*")]) == ["elsewhere", "run"]
 
 
 def test_a_run_of_the_other_task_is_refused(cli, rows, tmp_path):
@@ -149,6 +193,40 @@ def test_fewer_photos_than_a_batch_train(cli, tmp_path, monkeypatch, count, batc
     assert f"{count} images from {photos}" in changed.stderr
     assert files_in(run / "shards") == shards
     shutil.rmtree(run)
+
+
+@pytest.fixture
+def fine_tune(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfpipe.tasks.task.write_saved_model", lambda model, folder: None)
+    generate(DataRequest(count=10, scene_size=128), tmp_path / "data")
+    tiny = ("--size", 64, "--batch-size", 2, "--max-steps", 2)
+    return functools.partial(cli, "train", tmp_path / "data", "--model-dir", tmp_path / "run", *tiny)
+
+
+def test_a_fine_tune_that_makes_the_model_worse_hands_over_the_start_and_says_so(fine_tune, tmp_path):
+    result = fine_tune("--learning-rate", 0.05)
+    assert result.stderr.startswith("reading ")
+    for part in ("before, on validation", "the starting weights are kept", "next: tfpipe detect"):
+        assert part in result.stdout
+    again = fine_tune("--json").json
+    assert again["best"] == again["start"]
+    assert again["best"]["hmean"] > load_latest(tmp_path / "run").state.evaluations[-1]["hmean"]
+    kept, bundled = (read_weights(find_model(model, "float"))[1] for model in (tmp_path / "run", None))
+    np.testing.assert_array_equal(kept["conv1/kernel"], bundled["conv1/kernel"])
+    assert not tomllib.loads((tmp_path / "run/recipe.toml").read_text())["step"]["freeze_batch_norm"]
+    assert 'init: "bundled" in the checkpoint, "none" now' in fine_tune("--init", "none").stderr
+
+
+def test_a_fine_tune_by_default_keeps_the_statistics_and_moves_the_weights_little(fine_tune, tmp_path):
+    assert fine_tune().exit_code == 0
+    bundled = read_weights(find_model(None, "float"))[1]
+    trained = toys.saved(tmp_path / "run")
+    moved = {
+        weight.path: np.abs(trained[f"weights/{at}"] - bundled[weight.path]).max()
+        for at, weight in enumerate(build_east().weights)
+    }
+    assert {distance for name, distance in moved.items() if "moving" in name} == {0}
+    assert 0 < max(moved.values()) < 5e-4
 
 
 @pytest.mark.parametrize(("side", "setting", "caches"), [(64, None, False), (700, None, True), (700, False, False)])

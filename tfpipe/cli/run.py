@@ -1,5 +1,6 @@
 """`tfpipe run`"""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,6 +25,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the whole chain on generated data: write, train, test, export."""
+    # Before the imports, which take seconds.
+    logging.getLogger("tfpipe").info("working in %s", out / dataset)
     from tfpipe.tasks import demo
 
     data = demo.prepare_data(dataset, out, delete=delete, **given(files=files, count=count))

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -39,10 +41,14 @@ def command(
     if len(lengths) > 1:
         raise InputError("give only one of --max-steps, --epochs and --minutes.")
     from tfpipe.estimator import is_chief
+
+    logger = logging.getLogger("tfpipe")
+    if not is_chief():
+        logger.setLevel(logging.WARNING)
+    # Before the imports, which take seconds.
+    logger.info("reading %s", ", ".join(data))
     from tfpipe.tasks.training import train
 
-    if not is_chief():
-        logging.getLogger("tfpipe").setLevel(logging.WARNING)
     settings = given(
         init=init,
         backbone=backbone,
@@ -55,9 +61,23 @@ def command(
     )
     reading = given(images=images, format=label_format, skip_bad=skip_bad, data_service=data_service)
     result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **reading, **settings, **lengths)
+    report(result, _summary(result), as_json)
+
+
+def _summary(result: Mapping[str, Any]) -> str:
     outcome = "already done at" if result["resumed_from"] == result["steps"] else "trained to"
-    text = f"{outcome} step {result['steps']}; best on validation: {metrics_text(result['best'])}"
-    report(result, f"{text}\nmodel: {model_dir}", as_json)
+    lines = [f"{outcome} step {result['steps']}"]
+    if result["start"]:
+        lines.append(f"before, on validation: {metrics_text(result['start'])}")
+    lines.append(f"best on validation: {metrics_text(result['best'])}")
+    if result["best"]["global_step"] == 0:
+        lines.append(
+            "no later step did better, so the starting weights are kept; check the labels, or train for longer"
+        )
+    lines.append(f"model: {result['model_dir']}")
+    if result["task"] == "east":
+        lines.append(f"next: tfpipe detect YOUR_PHOTOS --model {shlex.quote(str(result['model_dir']))} --draw")
+    return "\n".join(lines)
 
 
 def _weighted(argument: str) -> tuple[Path, float]:

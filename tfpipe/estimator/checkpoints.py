@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file each, with the run's state and a checksum in its header."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -21,7 +22,9 @@ from tfpipe.estimator.history import Metrics
 
 _logger = logging.getLogger(__name__)
 
-_FORMAT_VERSION = 1
+Arrays = dict[str, np.ndarray]
+
+_FORMAT_VERSION = 2
 _FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
@@ -29,10 +32,12 @@ _FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
 class State:
     """Everything but the variables that a run needs in order to go on as if it had never stopped."""
 
+    run_id: str | None = field(default=None, compare=False)  # None where the run began in format version 1
     step: int = 0
     position: int = 0  # batches that each worker has taken from its input
     workers: int = 1
     input_seed: int = 0
+    input_fingerprint: list[str] | None = None  # of the input that `position` counts in
     is_finished: bool = False  # the call that wrote it ran to its end
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
@@ -50,7 +55,8 @@ class State:
 class Checkpoint:
     path: Path
     state: State
-    arrays: dict[str, np.ndarray]
+    arrays: Arrays  # by group and position, such as `weights/3`
+    names: dict[str, list[str]]  # each group's variables in order; empty for those from format version 1
 
 
 class DamagedCheckpointError(InputError):
@@ -63,12 +69,12 @@ def list_checkpoints(model_dir: Path) -> list[Path]:
     return sorted(paths, key=_step_of)
 
 
-def save_checkpoint(model_dir: Path, state: State, arrays: dict[str, np.ndarray], keep: int | None) -> Path:
-    path = model_dir / "checkpoints" / f"step-{state.step:08d}.safetensors"
-    text = json.dumps(dataclasses.asdict(state))
-    header = {"format_version": str(_FORMAT_VERSION), "state": text, "crc32c": _checksum(text, arrays)}
+def save_checkpoint(model_dir: Path, checkpoint: Checkpoint, keep: int | None) -> Path:
+    path = model_dir / "checkpoints" / f"step-{checkpoint.state.step:08d}.safetensors"
+    header = {"state": json.dumps(dataclasses.asdict(checkpoint.state)), "names": json.dumps(checkpoint.names)}
+    header |= {"header_crc32c": _checksum(header, {}), "crc32c": _checksum(header, checkpoint.arrays)}
     with durable_path(path) as staged:
-        staged.write_bytes(safetensors.numpy.save(arrays, header))
+        staged.write_bytes(safetensors.numpy.save(checkpoint.arrays, header | {"format_version": str(_FORMAT_VERSION)}))
     paths = list_checkpoints(model_dir)
     # Later ones exist only where the run fell back past them.
     for damaged in paths[paths.index(path) + 1 :]:
@@ -90,9 +96,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint ({error}).") from error
     if version > _FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, and this tfpipe reads {_FORMAT_VERSION}. Upgrade it.")
-    if header.get("crc32c") != _checksum(header.get("state", ""), arrays):
+    if header.get("crc32c") != _checksum(header, arrays):
         raise DamagedCheckpointError(f"{path} is damaged (its checksum does not match).")
-    return Checkpoint(path, State(**json.loads(header["state"])), arrays)
+    return Checkpoint(path, State(**json.loads(header["state"])), arrays, json.loads(header.get("names", "{}")))
 
 
 def load_latest(model_dir: Path) -> Checkpoint | None:
@@ -104,10 +110,21 @@ def load_latest(model_dir: Path) -> Checkpoint | None:
         except DamagedCheckpointError as error:
             if path == paths[0]:
                 raise InputError(
-                    f"{error} No sound one is left: restore one, or move {path.parent} away to start over."
+                    f"{error} No sound one is left: restore one, or start over in another model folder."
                 ) from error
             _warn_once(f"{error} Falling back to the one before it.", path.stat().st_mtime_ns)
     return None
+
+
+def peek_state(model_dir: Path) -> State | None:
+    """Enough to tell which run the folder holds, without reading its arrays. The step may be a damaged file's."""
+    for path in list_checkpoints(model_dir)[-1:]:
+        with contextlib.suppress(safetensors.SafetensorError, KeyError), safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            if (header["format_version"], header["header_crc32c"]) == (str(_FORMAT_VERSION), _checksum(header, {})):
+                return State(**json.loads(header["state"]))
+    checkpoint = load_latest(model_dir)
+    return checkpoint.state if checkpoint else None
 
 
 @functools.lru_cache(maxsize=16)
@@ -115,8 +132,8 @@ def _warn_once(text: str, modified_ns: int) -> None:
     _logger.warning(text)
 
 
-def check_identity(checkpoint: Checkpoint, identity: Mapping[str, Any]) -> None:
-    saved, given = checkpoint.state.identity, identity
+def check_identity(model_dir: Path, state: State | None, identity: Mapping[str, Any]) -> None:
+    saved, given = state.identity if state else {}, identity
     lines = [
         f"  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(given[key])} now"
         for key in given
@@ -124,15 +141,15 @@ def check_identity(checkpoint: Checkpoint, identity: Mapping[str, Any]) -> None:
     ]
     if lines:
         remedy = "Go back to those values to resume, or use another model folder."
-        raise InputError("\n".join([f"{checkpoint.path} belongs to a different run:", *lines, remedy]))
+        raise InputError("\n".join([f"{model_dir} holds a different run:", *lines, remedy]))
 
 
 def _step_of(path: Path) -> int:
     return int(path.stem.removeprefix("step-"))
 
 
-def _checksum(state_text: str, arrays: Mapping[str, np.ndarray]) -> str:
-    checksum = google_crc32c.Checksum(state_text.encode())
+def _checksum(header: Mapping[str, str], arrays: Arrays) -> str:
+    checksum = google_crc32c.Checksum((header.get("state", "") + header.get("names", "")).encode())
     for name, array in sorted(arrays.items()):
         checksum.update(f"{name} {array.dtype} {list(array.shape)}".encode())
         checksum.update(array.tobytes())

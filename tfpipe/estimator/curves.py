@@ -1,19 +1,21 @@
 """A picture of a run's curves."""
 
+import io
 import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from tfpipe.estimator.journal import TRAINING
-from tfpipe.files import atomic_path
+from tfpipe.estimator.journal import LINES_FILE, TRAINING
+from tfpipe.output_folder import OutputFolder
 
+CURVES_FILE = "curves.png"
 _TRAINING_CURVES = ("loss", "learning_rate", "examples_per_second")
 _COLUMNS = 3
 _MAX_PANELS = 12
 
 
-def draw_curves(entries: list[dict[str, Any]], path: Path) -> None:
+def draw_curves(entries: list[dict[str, Any]], model_dir: Path) -> None:
     """From the lines of `metrics.jsonl`: a panel for each figure, a curve for each kind."""
     from matplotlib.figure import Figure
 
@@ -37,5 +39,6 @@ def draw_curves(entries: list[dict[str, Any]], path: Path) -> None:
         if len(curves) > 1:
             axes.legend()
     figure.subplots_adjust(left=0.06, right=0.98, bottom=0.17 / rows, top=1 - 0.11 / rows, wspace=0.28, hspace=0.45)
-    with atomic_path(path) as staged:
-        figure.savefig(staged, dpi=90)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=90)
+    OutputFolder(model_dir).write(CURVES_FILE, picture.getvalue(), source=LINES_FILE)

@@ -11,9 +11,15 @@ from typing import Any, Self
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.backend import backend
-from tfpipe.estimator.checkpoints import Checkpoint, check_identity, list_checkpoints, load_checkpoint, load_latest
+from tfpipe.estimator.checkpoints import (
+    Checkpoint,
+    check_identity,
+    list_checkpoints,
+    load_checkpoint,
+    load_latest,
+    peek_state,
+)
 from tfpipe.estimator.disk import remove_leftovers
-from tfpipe.estimator.evaluator import Evaluator
 from tfpipe.estimator.exporters import write_export, write_saved_model
 from tfpipe.estimator.history import Metrics
 from tfpipe.estimator.hooks import Hook
@@ -21,9 +27,10 @@ from tfpipe.estimator.inputs import Input
 from tfpipe.estimator.journal import Journal
 from tfpipe.estimator.lock import lock_model_dir
 from tfpipe.estimator.loop import Loop
+from tfpipe.estimator.model_folder import claim_model_dir
 from tfpipe.estimator.model_pair import ModelPair
 from tfpipe.estimator.specs import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, local_path, real_path
 from tfpipe.frameworks import keras
 from tfpipe.requirements import require_count
 
@@ -54,10 +61,10 @@ class Estimator:
         self.model_dir = _choose_model_dir(model_dir, self.config.model_dir)
         self.identity: dict[str, Any] = json.loads(json.dumps(dict(identity or {})))
         if self.identity:
-            self._resume_point()
+            check_identity(self.model_dir, peek_state(self.model_dir), self.identity)
         self._workers = backend().connect(self.config)
-        warm_start = None if warm_start_from is None else Path(warm_start_from)
-        self._models = ModelPair(model_fn, self.params, self.config, self._workers, warm_start)
+        self._warm_start = None if warm_start_from is None else Path(warm_start_from)
+        self._models = ModelPair(model_fn, self.params, self.config, self._workers, self._warm_start)
         self._journal = Journal(self.model_dir)
 
     @property
@@ -85,12 +92,14 @@ class Estimator:
         hooks: Sequence[Hook] | None = None,
         steps: int | None = None,
         max_steps: int | None = None,
+        *,
+        input_id: str | None = None,
     ) -> Self:
         """`steps` more, or up to `max_steps` in all, or with neither until the input ends."""
         if steps is not None and max_steps is not None:
             raise InputError("both steps and max_steps are given; steps adds to the run and max_steps caps it.")
         require_count("steps", steps)
-        self._train(TrainSpec(input_fn, max_steps, hooks), None, steps)
+        self._train(TrainSpec(input_fn, max_steps, hooks, input_id), None, steps)
         return self
 
     def evaluate(
@@ -106,7 +115,7 @@ class Estimator:
         """`loss`, `global_step`, the model's metrics and `metric_fn`'s, over the whole input or its first `steps`."""
         spec = EvalSpec(input_fn, steps, name, metric_fn=metric_fn, summarize_fn=summarize_fn)
         checkpoint = self._checkpoint(checkpoint_path)
-        metrics = self._evaluator(checkpoint).evaluate(spec, self.params, self._workers) or {}
+        metrics = self._models.evaluator(checkpoint).evaluate(spec, self.params, self._workers) or {}
         metrics["global_step"] = checkpoint.state.step
         if self.is_chief and list_checkpoints(self.model_dir):
             try:
@@ -125,7 +134,7 @@ class Estimator:
         """A SavedModel, in a new folder that is named by the time."""
         checkpoint = self._checkpoint(checkpoint_path)
         export_fn = functools.partial(write_saved_model, inputs=checkpoint.state.inputs)
-        return str(write_export(Path(export_dir_base), self._evaluator(checkpoint).model, export_fn))
+        return str(write_export(local_path(export_dir_base), self._models.evaluator(checkpoint).model, export_fn))
 
     def load_model(self, checkpoint_path: PathLike | None = None) -> Any:
         """A new float32 Keras model with the checkpoint's weights, averaged if the run averages."""
@@ -138,20 +147,25 @@ class Estimator:
             return self._make_loop(train_spec, eval_spec, more_steps).run()
 
     def _make_loop(self, train_spec: TrainSpec, eval_spec: EvalSpec | None, more_steps: int | None) -> Loop:
+        checkpoint = load_latest(self.model_dir)
+        state = checkpoint.state if checkpoint else None
+        check_identity(self.model_dir, state, self.identity)
         if self.is_chief:
+            claim_model_dir(self.model_dir, state)
             remove_leftovers(self.model_dir)
-        checkpoint = self._resume_point()
-        steps = self._workers.gather(checkpoint.state.step if checkpoint else 0)
+        steps = self._workers.gather(state.step if state else 0)
         if len(set(steps)) > 1:
             raise InputError(f"the workers found checkpoints of steps {steps}; {self.model_dir} must be shared by all.")
         if more_steps:
             train_spec = dataclasses.replace(train_spec, max_steps=steps[0] + more_steps)
         if self.config.schedule:
             self.config.schedule.check_run(train_spec.max_steps, is_evaluated=eval_spec is not None)
+        if eval_spec:
+            eval_spec = dataclasses.replace(eval_spec, at_start=self._evaluates_start(eval_spec))
         return Loop(self, self._models, self._workers, checkpoint, train_spec, eval_spec)
 
     def _predict(self, input_fn: InputFn, checkpoint: Checkpoint, yield_single_examples: bool) -> Iterator[Any]:
-        evaluator, is_empty = self._evaluator(checkpoint), True
+        evaluator, is_empty = self._models.evaluator(checkpoint), True
         with Input(input_fn, self.params) as batches:
             for outputs in evaluator.predict(batches):
                 is_empty = False
@@ -161,18 +175,12 @@ class Estimator:
                 else:
                     yield outputs
                 # While this generator was paused, other calls may have loaded other weights.
-                self._evaluator(checkpoint)
+                self._models.evaluator(checkpoint)
         if is_empty:
             raise InputError("the input to predict is empty; check its files and filters.")
 
-    def _evaluator(self, checkpoint: Checkpoint) -> Evaluator:
-        return self._models.evaluator(checkpoint.arrays, checkpoint.state.inputs, checkpoint.path)
-
-    def _resume_point(self) -> Checkpoint | None:
-        checkpoint = load_latest(self.model_dir)
-        if checkpoint:
-            check_identity(checkpoint, self.identity)
-        return checkpoint
+    def _evaluates_start(self, spec: EvalSpec) -> bool:
+        return self._warm_start is not None if spec.at_start is None else spec.at_start
 
     def _checkpoint(self, path: PathLike | None) -> Checkpoint:
         checkpoint = load_latest(self.model_dir) if path is None else load_checkpoint(Path(path))
@@ -189,12 +197,10 @@ def train_and_evaluate(
 
 
 def _choose_model_dir(*choices: PathLike | None) -> Path:
-    given = [choice for choice in choices if choice is not None]
+    given = [local_path(choice) for choice in choices if choice is not None]
     if not given:
-        given = [tempfile.mkdtemp(prefix="tfpipe-")]
+        given = [Path(tempfile.mkdtemp(prefix="tfpipe-"))]
         _logger.warning("no model_dir was given; using %s", given[0])
-    if len({Path(choice).resolve() for choice in given}) > 1:
+    if len(set(map(real_path, given))) > 1:
         raise InputError(f"model_dir is {given[0]}, but the RunConfig's is {given[1]}; give one.")
-    if "://" in str(given[0]):
-        raise InputError(f"model_dir is {given[0]}; it must be a local or mounted folder.")
-    return Path(given[0])
+    return given[0]

@@ -4,33 +4,41 @@ import contextlib
 import functools
 import inspect
 import json
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.disk import discard, durable_path
 from tfpipe.estimator.history import Metrics, Mode, score
 from tfpipe.files import PathLike, atomic_path
+from tfpipe.output_folder import file_digest, inside
 from tfpipe.requirements import require, require_choice, require_count
+
+_logger = logging.getLogger(__name__)
 
 ExportFn = Callable[..., object]
 
 _EVALUATION_FILE = "evaluation.json"
+_ORIGIN_FILE = "origin.json"
 
 
 def latest_export(model_dir: PathLike, name: str) -> Path | None:
     """The newest export of the exporter called `name`. For a `BestExporter` that is the best."""
-    return next(reversed(_exports(exports_folder(model_dir, name))), None)
-
-
-def exports_folder(model_dir: PathLike, name: str) -> Path:
-    return Path(model_dir, "export", name)
+    return next(reversed(_exports(Path(model_dir, "export", name))), None)
 
 
 def exported_evaluation(export: Path) -> Metrics:
     metrics: Metrics = json.loads((export / _EVALUATION_FILE).read_text())
     return metrics
+
+
+def exports_of_other_runs(model_dir: Path, state: State | None) -> list[Path]:
+    """Those in `model_dir` that the run at `state` cannot have made. A run with no checkpoint has made none."""
+    exports = [export for base in sorted(model_dir.glob("export/*/")) for export in _evaluated_exports(base)]
+    return [export for export in exports if state is None or _origin(export).get("run_id") != state.run_id]
 
 
 def write_saved_model(model: Any, folder: Path, inputs: Any = None) -> None:
@@ -41,16 +49,12 @@ def write_saved_model(model: Any, folder: Path, inputs: Any = None) -> None:
     model.export(str(folder), format="tf_saved_model", verbose=False, input_signature=signature)
 
 
-def write_export(base: Path, model: Any, export_fn: ExportFn, metrics: Metrics | None = None) -> Path:
+def write_export(base: Path, model: Any, export_fn: ExportFn) -> Path:
     """A new folder in `base` that is named by the time, or failing that follows the newest."""
     folder = base / str(max([int(time.time()), *(int(export.name) + 1 for export in _exports(base))]))
     with durable_path(folder) as staged:
         staged.mkdir()
-        export_fn(
-            model, staged, **({"metrics": metrics} if "metrics" in inspect.signature(export_fn).parameters else {})
-        )
-        if metrics is not None:
-            (staged / _EVALUATION_FILE).write_text(json.dumps(metrics, indent=2))
+        export_fn(model, staged)
     return folder
 
 
@@ -69,22 +73,31 @@ class Exporter:
         require_count("exports_to_keep", exports_to_keep)
         self.name, self._exports_to_keep, self._export_fn = name, exports_to_keep, export_fn
 
-    def export(self, model_dir: Path, model: Any, inputs: Any, metrics: Metrics, is_final: bool) -> Path | None:
+    def export(self, model_dir: Path, model: Any, state: State, metrics: Metrics, is_final: bool) -> Path | None:
         """The export that holds this evaluation's model, if one does. Asking twice exports once."""
-        base, newest = exports_folder(model_dir, self.name), latest_export(model_dir, self.name)
+        base = inside(model_dir, Path("export", self.name))
+        newest = next(reversed(_evaluated_exports(base)), None)
         before = None if newest is None else exported_evaluation(newest)
         is_exported = json.dumps(before) == json.dumps(metrics)
-        if not is_exported and self._wants(before, metrics, is_final):
-            export_fn = self._export_fn or functools.partial(write_saved_model, inputs=inputs)
-            newest, is_exported = write_export(base, model, export_fn, metrics), True
+        is_new = not is_exported and self._wants(before, metrics, is_final)
+        if is_new:
+            newest = write_export(base, model, functools.partial(self._fill, state=state, metrics=metrics))
         if newest is not None:
-            # Some file systems have no links; `latest_export` does not need one.
-            with contextlib.suppress(OSError), atomic_path(base / "current") as link:
-                link.symlink_to(newest.name, target_is_directory=True)
-        if self._exports_to_keep:
-            for old in _exports(base)[: -self._exports_to_keep]:
+            _link_as_current(newest)
+        for old in _evaluated_exports(base)[: -self._exports_to_keep] if self._exports_to_keep else ():
+            if _is_untouched(old):
                 discard(old)
-        return newest if is_exported else None
+            elif is_new:
+                _logger.info("keeping the older export %s, since it may hold files of yours", old)
+        return newest if is_exported or is_new else None
+
+    def _fill(self, model: Any, folder: Path, state: State, metrics: Metrics) -> None:
+        export_fn = self._export_fn or functools.partial(write_saved_model, inputs=state.inputs)
+        wants_metrics = "metrics" in inspect.signature(export_fn).parameters
+        export_fn(model, folder, **({"metrics": metrics} if wants_metrics else {}))
+        (folder / _EVALUATION_FILE).write_text(json.dumps(metrics, indent=2))
+        digests = {name: file_digest(folder / name) for name in _files_in(folder)}
+        (folder / _ORIGIN_FILE).write_text(json.dumps({"run_id": state.run_id, "sha256": digests}, indent=2))
 
     def _wants(self, before: Metrics | None, metrics: Metrics, is_final: bool) -> bool:
         raise NotImplementedError
@@ -136,6 +149,41 @@ class BestExporter(Exporter):
             return before is None or self._compare_fn(before, metrics)
         current = score(metrics, self._metric, self._mode)
         return before is None or current > score(before, self._metric, self._mode)
+
+
+def _link_as_current(export: Path) -> None:
+    current = export.with_name("current")
+    # Copying a run can turn the link into a folder, which would go on showing an older model.
+    if _is_untouched(current):
+        discard(current)
+    # Some file systems have no links; `latest_export` does not need one.
+    with contextlib.suppress(OSError), atomic_path(current) as link:
+        link.symlink_to(export.name, target_is_directory=True)
+
+
+def _is_untouched(export: Path) -> bool:
+    """Whether the folder holds nothing but what its exporter wrote."""
+    digests, names = _origin(export).get("sha256", {}), _files_in(export)
+    if export.is_symlink() or not names or not digests.keys() >= set(names):
+        return False
+    return all(file_digest(export / name) == digests[name] for name in names)
+
+
+def _files_in(export: Path) -> list[str]:
+    names = (path.relative_to(export).as_posix() for path in export.rglob("*") if path.is_file())
+    return sorted(name for name in names if name != _ORIGIN_FILE)
+
+
+def _origin(export: Path) -> dict[str, Any]:
+    """Empty for an export that does not say, as those beside checkpoints of format version 1 do not."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((export / _ORIGIN_FILE).read_text()))
+    return {}
+
+
+def _evaluated_exports(base: Path) -> list[Path]:
+    """Those of an exporter, without any that `export_saved_model` put beside them."""
+    return [export for export in _exports(base) if (export / _EVALUATION_FILE).is_file()]
 
 
 def _exports(base: Path) -> list[Path]:

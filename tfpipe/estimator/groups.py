@@ -1,20 +1,16 @@
 """The batches of each training step, agreed among the workers."""
 
 import itertools
-import logging
-import random
 import time
 from typing import Any, NamedTuple, Self
 
 from tfpipe.errors import InputError
-from tfpipe.estimator.backend import backend
 from tfpipe.estimator.batches import Layout, count_rows, shapes_of, unpack, widen
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.inputs import Input
-from tfpipe.estimator.specs import InputFn, RunConfig
+from tfpipe.estimator.position import InputPosition
+from tfpipe.estimator.specs import RunConfig, TrainSpec
 from tfpipe.estimator.workers import Workers
-
-_logger = logging.getLogger(__name__)
 
 
 class Group(NamedTuple):
@@ -28,16 +24,12 @@ class Group(NamedTuple):
 class Groups:
     """Reads on from the position in `state`."""
 
-    def __init__(self, input_fn: InputFn, params: Any, config: RunConfig, workers: Workers, state: State) -> None:
-        self._input_fn, self._params, self._config = input_fn, params, config
-        self._workers, self._state = workers, state
+    def __init__(self, spec: TrainSpec, params: Any, config: RunConfig, workers: Workers, state: State) -> None:
+        self._config, self._workers, self._state = config, workers, state
+        self._position = InputPosition(spec, params, config.tf_random_seed, workers, state)
         self._layout: Layout | None = None
         self._input: Input | None = None
         self.stop_reasons: list[Any] = []
-        count = workers.shard[1]
-        if state.position and state.workers != count:
-            _logger.warning("resuming with %d workers after %d: some records may repeat", count, state.workers)
-        state.position, state.workers = state.position * state.workers // count, count
 
     def next(self, stop_reason: Any = None) -> Group | None:
         """None once any worker's input has ended, or any has a reason to stop; `stop_reasons` then lists those."""
@@ -56,9 +48,9 @@ class Groups:
 
     def _agree(self, stop_reason: Any) -> Group | None:
         replicas, state = self._workers.local_replicas, self._state
-        self._input = self._input or self._open()
-        wanted = 0 if stop_reason else self._config.step.accumulate * replicas
         started = time.perf_counter()
+        self._input = self._input or self._position.open()
+        wanted = 0 if stop_reason else self._config.step.accumulate * replicas
         batches = list(map(unpack, itertools.islice(self._input, wanted)))
         seconds_waited = time.perf_counter() - started
         if batches and self._layout is None:
@@ -80,14 +72,6 @@ class Groups:
                 self._layout = self._layout.with_shapes(widen(self._layout.shapes, batch_shapes))
         all_rows = sum(sum(of_worker[:count]) for of_worker in rows)
         return Group(self._layout, flat[:count], own[1][:count], all_rows, seconds_waited)
-
-    def _open(self) -> Input:
-        state, seed = self._state, self._config.tf_random_seed
-        if not state.position:
-            drawn = random.Random(None if seed is None else f"{seed} {state.step}").getrandbits(31)
-            state.input_seed = self._workers.gather(drawn)[0]
-        backend().seed_ops(state.input_seed)
-        return Input(self._input_fn, self._params, self._workers.shard, state.position)
 
     def close(self) -> None:
         if self._input:

@@ -1,5 +1,6 @@
 """Calling an `input_fn`, and reading its batches from a position."""
 
+import contextlib
 import inspect
 import itertools
 import logging
@@ -34,11 +35,23 @@ class Input:
                 f"input_fn returned a {type(data).__name__}; it must return a tf.data data set or another iterable "
                 "of batches, such as [(x, y)]."
             )
-        skipped = 0 if "start_batch" in declared else start_batch * count
-        if skipped:
-            _logger.info("reading past %d batches; an input_fn that takes start_batch could seek instead", skipped)
+        self.seeks = "start_batch" in declared
+        self.can_reopen = self.seeks or not isinstance(data, Iterator)
+        self.description = _describe(data)
         self._source: Iterator[Any] = iter(data)
-        self._batches: Iterator[Any] = itertools.islice(self._source, skipped + index, None, count)
+        self._batches: Iterator[Any] = itertools.islice(self._source, index, None, count)
+        if start_batch and not self.seeks:
+            self.skip(start_batch)
+
+    def skip(self, batches: int) -> None:
+        _logger.info("reading past %d batches; an input_fn that takes start_batch could seek instead", batches)
+        self._batches = itertools.islice(self._batches, batches, None)
+
+    def peek(self) -> list[Any]:
+        """The next batch, if there is one. It stays to be read."""
+        ahead = list(itertools.islice(self._batches, 1))
+        self._batches = itertools.chain(iter(ahead), self._batches)
+        return ahead
 
     def __iter__(self) -> Self:
         return self
@@ -56,3 +69,12 @@ class Input:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _describe(data: Any) -> str:
+    """tfpipe's readers know which records they read. Of another input, at most the length is known."""
+    if identity := getattr(data, "input_identity", None):
+        return str(identity)
+    with contextlib.suppress(TypeError, NotImplementedError):
+        return f"{len(data)} batches"
+    return ""

@@ -15,9 +15,12 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfpipe.files import write_whole
+from tfpipe.files import naming_errors, write_whole
+from tfpipe.output_folder import NotOursError, inside
 
 TRAINING = "train"
+LINES_FILE = "metrics.jsonl"
+_LAST_KEYS = ["kind", "step", "time"]
 
 
 def evaluation_kind(name: str | None) -> str:
@@ -28,8 +31,18 @@ class Journal:
     """Each line and event is in the file when its call returns. `kind` is the TensorBoard run."""
 
     def __init__(self, model_dir: Path) -> None:
-        self._model_dir, self._lines = model_dir, model_dir / "metrics.jsonl"
+        self._model_dir, self._lines = model_dir, model_dir / LINES_FILE
         self._event_files: dict[str, Path] = {}
+
+    def check(self) -> None:
+        """A file that grows can have no digest in the ledger, so its first line says whose it is."""
+        if inside(self._model_dir, LINES_FILE).exists():
+            with self._lines.open("rb") as file:
+                if (first := file.readline()) and _parse(first) is None:
+                    raise NotOursError(
+                        f"{self._lines}: exists, and is no journal of tfpipe's, so it is kept; move it, or use another "
+                        "model folder."
+                    )
 
     def rewind(self, step: int, kinds: list[str]) -> None:
         """Forgets what a killed run wrote after its last checkpoint, since those steps are taken again."""
@@ -47,8 +60,9 @@ class Journal:
     def write_line(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
         # JSON has no NaN, and most readers refuse Python's spelling of it.
         line = {name: None if _is_not_finite(value) else value for name, value in figures.items()}
-        line.pop("global_step", None)
-        with self._lines.open("a") as file:
+        for name in ("global_step", *_LAST_KEYS):
+            line.pop(name, None)
+        with naming_errors(self._lines), self._lines.open("a") as file:
             file.write(json.dumps({**line, "kind": kind, "step": step, "time": round(time.time(), 3)}) + "\n")
 
     def write_scalars(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
@@ -68,11 +82,11 @@ class Journal:
 
     def _write_event(self, kind: str, **fields: Any) -> None:
         if kind not in self._event_files:
-            folder = self._model_dir / "tensorboard" / kind
+            folder = inside(self._model_dir, Path("tensorboard", kind))
             folder.mkdir(parents=True, exist_ok=True)
             self._event_files[kind] = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
             self._write_event(kind, file_version="brain.Event:2")
-        with self._event_files[kind].open("ab") as file:
+        with naming_errors(self._event_files[kind]), self._event_files[kind].open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
@@ -91,4 +105,6 @@ def _parse(line: bytes) -> dict[str, Any] | None:
         entry = json.loads(line)
     except ValueError:
         return None
-    return entry if isinstance(entry, dict) and "kind" in entry and isinstance(entry.get("step"), int) else None
+    # Other tools log a step and a kind as well, but hardly as the last keys and in this order.
+    is_ours = isinstance(entry, dict) and list(entry)[-3:] == _LAST_KEYS
+    return entry if is_ours and isinstance(entry["step"], int) else None

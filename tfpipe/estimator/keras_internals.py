@@ -9,6 +9,7 @@ from tfpipe.frameworks import keras
 
 _loss_module: Any = importlib.import_module("keras.src.losses.loss")
 _seed_module = importlib.import_module("keras.src.random.seed_generator")
+_naming = importlib.import_module("keras.src.utils.naming")
 _global_state = importlib.import_module("keras.src.backend.common.global_state")
 
 
@@ -35,6 +36,34 @@ def output_loss_trackers(model: Any) -> list[Any]:
 
 def all_layers(model: Any) -> list[Any]:
     return model._flatten_layers()
+
+
+def sublayers(layer: Any) -> list[Any]:
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
+def own_variables(layer: Any) -> list[Any]:
+    """Without those of its sublayers."""
+    seeds = [generator.state for generator in layer._seed_generators]
+    return [*layer._trainable_variables, *layer._non_trainable_variables, *seeds]
+
+
+def default_name(layer_or_variable: Any) -> str:
+    """What Keras calls one that was given no name, before it adds a number."""
+    return _naming.to_snake_case(type(layer_or_variable).__name__)
+
+
+def freeze_statistics(batch_norm: Any) -> None:
+    """The public setter would also stop its scale and offset from being trained."""
+    batch_norm._trainable = False
+
+
+def weights_by_slot(optimizer: Any) -> dict[int, Any]:
+    """By the slot's `id`. An optimizer keeps each kind of slot in a list that runs beside its weights."""
+    weights = optimizer._trainable_variables
+    lists = (value for value in vars(optimizer).values() if isinstance(value, list) and len(value) == len(weights))
+    kinds = (slots for slots in lists if slots is not optimizer._variables)
+    return {id(slot): weight for slots in kinds for slot, weight in zip(slots, weights, strict=True)}
 
 
 def build_losses_and_metrics(model: Any, batch: tuple[Any, Any, Any]) -> None:

@@ -3,13 +3,12 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 import filelock
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.workers import is_chief
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, local_path, real_path
 
 _LOCK_FILE = ".lock"
 
@@ -20,7 +19,7 @@ def lock_model_dir(model_dir: PathLike) -> Iterator[None]:
     if not is_chief():
         yield
         return
-    folder = Path(model_dir).resolve()
+    folder = real_path(local_path(model_dir))
     if folder.is_file():
         raise InputError(f"{model_dir} is a file; a run needs a folder.")
     is_new = not folder.exists()

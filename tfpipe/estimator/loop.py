@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,14 @@ from tfpipe.estimator.evaluator import Evaluator
 from tfpipe.estimator.groups import Group, Groups
 from tfpipe.estimator.hooks import Hook
 from tfpipe.estimator.model_pair import ModelPair
+from tfpipe.estimator.models import describe_inputs
 from tfpipe.estimator.monitor import Monitor
 from tfpipe.estimator.run import Run
 from tfpipe.estimator.signals import HeldSignal, held_signals, leave
 from tfpipe.estimator.specs import EvalSpec, TrainSpec
 from tfpipe.estimator.trainer import Trainer
 from tfpipe.estimator.workers import TrainingError, Workers
+from tfpipe.progress import doing
 
 if TYPE_CHECKING:
     from tfpipe.estimator.estimator import Estimator
@@ -44,24 +47,24 @@ class Loop:
         self._models, self._workers, self._checkpoint = models, workers, checkpoint
         self._train_spec, self._eval_spec = train_spec, eval_spec
         self._hooks: Sequence[Hook] = train_spec.hooks or ()
-        self._state = state = checkpoint.state if checkpoint else State()
+        self._state = state = checkpoint.state if checkpoint else State(run_id=uuid.uuid4().hex)
         state.identity = state.identity | estimator.identity
         if eval_spec and eval_spec.name != state.evaluation_name:
             state.evaluation_name, state.evaluations = eval_spec.name, []
         self._monitor = Monitor(self._model_dir, self._config, state, eval_spec, workers.is_chief)
         self._trainer: Trainer | None = None
         self._signal = HeldSignal()
-        self._loaded: tuple[int, dict[str, Any]] | None = None
+        self._loaded: tuple[int, Checkpoint] | None = None
         self._evaluated_step: int | None = None
         self._evaluated_at, self._saved_at = -math.inf, time.monotonic()
-        self._has_unsaved_work = False
+        self._has_unsaved_work, self._has_checkpoint = False, checkpoint is not None
 
     def run(self) -> tuple[dict[str, Any], list[Path | None]]:
         """-> (the last evaluation, each exporter's export of it)."""
         max_steps, is_evaluated = self._train_spec.max_steps, self._eval_spec is not None
         write_image, is_chief = self._monitor.write_image, self._workers.is_chief
         run = Run(self._model_dir, max_steps, is_chief, is_evaluated, self._predict, write_image, self._state)
-        with held_signals() as self._signal, self._monitor.showing(max_steps):
+        with held_signals() as self._signal, self._monitor.showing(max_steps), doing("training"):
             try:
                 for hook in self._hooks:
                     hook.begin(run)
@@ -84,9 +87,11 @@ class Loop:
             _logger.info("%s has reached step %d: nothing is left to train", self._model_dir, state.step)
         elif state.step:
             _logger.info("resuming from step %d", state.step)
+        elif run.max_steps:
+            _logger.info("training for %d steps", run.max_steps)
         if state.step and not (state.evaluations and state.evaluations[-1]["global_step"] == state.step):
             self._evaluate_if_due(run)
-        with Groups(self._train_spec.input_fn, self._params, self._config, self._workers, state) as groups:
+        with Groups(self._train_spec, self._params, self._config, self._workers, state) as groups:
             while state.step < max_steps:
                 started = time.perf_counter()
                 group = groups.next(self._signal.number or (run.stop_requested and _REQUESTED))
@@ -108,6 +113,9 @@ class Loop:
         if self._trainer is None:
             self._trainer = self._models.trainer(group.layout, self._checkpoint)
             self._checkpoint = None
+            if self._eval_spec and self._eval_spec.at_start and not state.step and not state.evaluations:
+                state.inputs = describe_inputs(group.layout)
+                self._evaluate(run, self._eval_spec)
         # An error inside the step may leave the variables half updated.
         self._has_unsaved_work = state.is_finished = False
         result = self._trainer.step(state, group, run.max_steps)
@@ -151,6 +159,7 @@ class Loop:
         self._evaluate(run, spec)
         return True
 
+    @doing("evaluating")
     def _evaluate(self, run: Run, spec: EvalSpec) -> None:
         state = self._state
         metrics = self._evaluator().evaluate(spec, self._params, self._workers, lambda: bool(self._signal.number))
@@ -167,10 +176,14 @@ class Loop:
             for hook in self._hooks:
                 hook.after_evaluation(run, dict(metrics))
 
+    @doing("exporting")
     def _export(self, spec: EvalSpec, metrics: dict[str, Any], is_final: bool) -> list[Path | None]:
         exporters = spec.all_exporters if self._workers.is_chief else []
-        model, inputs = self._evaluator().model, self._state.inputs
-        return [exporter.export(self._model_dir, model, inputs, metrics, is_final) for exporter in exporters]
+        # An export with no checkpoint beside it would be taken for an earlier run's.
+        if exporters and not self._has_checkpoint:
+            self._save()
+        model = self._evaluator().model
+        return [exporter.export(self._model_dir, model, self._state, metrics, is_final) for exporter in exporters]
 
     def _predict(self, x: Any) -> Any:
         return next(self._evaluator().predict([(x,)]))
@@ -178,20 +191,20 @@ class Loop:
     def _evaluator(self) -> Evaluator:
         state = self._state
         if self._loaded is None or self._loaded[0] != state.step:
-            self._loaded = state.step, self._arrays("weights/", "average/")
-        return self._models.evaluator(self._loaded[1], state.inputs, self._model_dir)
+            self._loaded = state.step, self._snapshot("weights/", "average/")
+        return self._models.evaluator(self._loaded[1])
 
-    def _arrays(self, *groups: str) -> dict[str, Any]:
+    def _snapshot(self, *groups: str) -> Checkpoint:
         if self._trainer:
-            return self._trainer.read(*groups)
+            return Checkpoint(self._model_dir, self._state, self._trainer.read(*groups), self._trainer.names)
         if self._checkpoint:
-            return self._checkpoint.arrays
+            return self._checkpoint
         raise InputError("there is no trained model before the first step.")
 
     def _save(self) -> bool:
         if self._workers.is_chief:
-            save_checkpoint(self._model_dir, self._state, self._arrays(), self._config.keep_checkpoint_max)
-        self._has_unsaved_work, self._saved_at = False, time.monotonic()
+            save_checkpoint(self._model_dir, self._snapshot(), self._config.keep_checkpoint_max)
+        self._has_unsaved_work, self._has_checkpoint, self._saved_at = False, True, time.monotonic()
         return self._workers.is_chief
 
     def _leave_on_signal(self, stop_reasons: list[Any]) -> None:

@@ -12,6 +12,7 @@ from tfpipe.estimator.checkpoints import Checkpoint, load_checkpoint, load_lates
 from tfpipe.estimator.evaluator import Evaluator
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.trainer import Trainer
+from tfpipe.estimator.variable_names import matched_arrays, names_in
 from tfpipe.estimator.workers import Workers
 from tfpipe.frameworks import keras
 
@@ -29,7 +30,7 @@ class ModelPair:
         self._trainer: Trainer | None = None
         self._evaluator: Evaluator | None = None
         self._is_untouched = False
-        self._loaded: models.Arrays | None = None
+        self._loaded: Checkpoint | None = None
 
     def trainer(self, layout: Layout, checkpoint: Checkpoint | None) -> Trainer:
         """At the checkpoint, or else at the first step."""
@@ -42,25 +43,25 @@ class ModelPair:
             self._trainer = Trainer(model, layout, self._config, self._workers, seed)
         self._is_untouched = False
         if checkpoint:
-            self._trainer.restore(checkpoint.arrays, checkpoint.path)
+            self._trainer.restore(checkpoint)
         return self._trainer
 
-    def rewind(self, trainer: Trainer, initial: models.Arrays) -> None:
+    def rewind(self, trainer: Trainer, initial: Checkpoint) -> None:
         """After throwaway steps, so that the real run need not trace again."""
-        trainer.restore(initial, "the first step's state")
+        trainer.restore(initial)
         self._is_untouched = True
 
-    def evaluator(self, arrays: models.Arrays, inputs: Any, source: object) -> Evaluator:
-        """With these arrays' averaged weights."""
-        evaluator = self._float32(inputs)
-        if arrays is not self._loaded:
-            _load_weights(evaluator.model, arrays, source)
-            self._loaded = arrays
+    def evaluator(self, checkpoint: Checkpoint) -> Evaluator:
+        """With its averaged weights."""
+        evaluator = self._float32(checkpoint.state.inputs)
+        if checkpoint is not self._loaded:
+            _load_weights(evaluator.model, checkpoint)
+            self._loaded = checkpoint
         return evaluator
 
     def new_model(self, checkpoint: Checkpoint) -> Any:
         model = self._make("float32", checkpoint.state.inputs)
-        _load_weights(model, checkpoint.arrays, checkpoint.path)
+        _load_weights(model, checkpoint)
         return model
 
     def _float32(self, inputs: Any) -> Evaluator:
@@ -89,8 +90,9 @@ class ModelPair:
         return model
 
 
-def _load_weights(model: Any, arrays: models.Arrays, source: object) -> None:
-    models.assign_variables(models.named("weights", model.weights), models.averaged_weights(arrays), source)
+def _load_weights(model: Any, checkpoint: Checkpoint) -> None:
+    arrays = models.averaged_weights(matched_arrays(checkpoint, {"weights": names_in(model, model.weights)}))
+    models.assign_variables(models.by_position("weights", model.weights), arrays, checkpoint.path)
 
 
 def _warm_start(model: Any, source: Path) -> None:
@@ -103,7 +105,7 @@ def _warm_start(model: Any, source: Path) -> None:
             raise InputError(f"{source}: these weights do not load into the model. {error}") from error
         model.optimizer = optimizer
     elif checkpoint := load_latest(source) if source.is_dir() else load_checkpoint(source):
-        _load_weights(model, checkpoint.arrays, checkpoint.path)
+        _load_weights(model, checkpoint)
     else:
         raise InputError(
             f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."

@@ -11,10 +11,9 @@ import numpy as np
 from tfpipe.errors import InputError
 from tfpipe.estimator import hardware, keras_internals
 from tfpipe.estimator.batches import Batch, Layout
+from tfpipe.estimator.checkpoints import Arrays
 from tfpipe.estimator.inputs import call_with_declared
 from tfpipe.frameworks import keras
-
-Arrays = dict[str, np.ndarray]
 
 # Below this, casting costs as much as the narrower arithmetic saves.
 _KERNEL_WEIGHTS_WORTH_MIXING = 1_000_000
@@ -84,8 +83,7 @@ def without_extra_labels(model: Any, batch: Batch) -> Batch:
     return x, y, sample_weight
 
 
-def named(prefix: str, variables: Sequence[Any]) -> dict[str, Any]:
-    """By position, since Keras numbers its layers' names anew for each model in a process."""
+def by_position(prefix: str, variables: Sequence[Any]) -> dict[str, Any]:
     return {f"{prefix}/{position}": variable for position, variable in enumerate(variables)}
 
 

@@ -80,7 +80,8 @@ class Monitor:
     @contextlib.contextmanager
     def showing(self, max_steps: int | None) -> Iterator[None]:
         if self._is_chief:
-            self._journal.rewind(self._state.step, self._kinds)
+            has_begun = self._state.step or self._state.evaluations
+            self._journal.rewind(self._state.step if has_begun else -1, self._kinds)
         recording = self._model_dir / "memory.jsonl" if self._is_chief else None
         self._max_steps = max_steps
         self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
@@ -120,7 +121,7 @@ class Monitor:
     def finish(self) -> None:
         if self._is_chief:
             self._write(True, True)
-            draw_curves(self._journal.read(), self._model_dir / "curves.png")
+            draw_curves(self._journal.read(), self._model_dir)
 
     def _write(self, line: bool, summary: bool) -> None:
         state = self._state

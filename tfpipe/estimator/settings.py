@@ -29,6 +29,7 @@ class StepSettings:
     moving_average: float = 0.0  # decay of the averaged weights that are evaluated and exported
     precision: Precision = "auto"
     max_bad_steps: int = 50  # non-finite steps in a row that end the run
+    freeze_batch_norm: bool = False  # normalise by the statistics that the model came with, and keep them
 
     def __post_init__(self) -> None:
         require_count("accumulate", self.accumulate)

@@ -57,9 +57,12 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class TrainSpec:
+    """Inputs with the same `input_id` share a position. Without one, an input is known by its first batch."""
+
     input_fn: InputFn
     max_steps: int | None = None
     hooks: Sequence["Hook"] | None = None
+    input_id: str | None = None
 
     def __post_init__(self) -> None:
         _require_function(self.input_fn)
@@ -72,6 +75,7 @@ class EvalSpec:
 
     `count_fn(model, shard)` runs the model in its own way and yields more counts, beside `input_fn` or in its place.
     An evaluation that falls due within `throttle_secs` of the one before is left out. The last step's never is.
+    `at_start` also evaluates the starting weights, as step 0; left out, a warm start's are.
     """
 
     input_fn: InputFn | None = None
@@ -83,6 +87,7 @@ class EvalSpec:
     metric_fn: MetricFn | None = None
     summarize_fn: SummarizeFn | None = None
     count_fn: CountFn | None = None
+    at_start: bool | None = None
 
     def __post_init__(self) -> None:
         if self.input_fn is not None or self.count_fn is None:

@@ -6,11 +6,12 @@ import statistics
 import time
 
 from tfpipe.errors import InputError
-from tfpipe.estimator.checkpoints import State
+from tfpipe.estimator.checkpoints import Checkpoint, State
 from tfpipe.estimator.estimator import Estimator
 from tfpipe.estimator.groups import Group, Groups
-from tfpipe.estimator.specs import EvalSpec, InputFn
+from tfpipe.estimator.specs import EvalSpec, InputFn, TrainSpec
 from tfpipe.estimator.trainer import Trainer
+from tfpipe.progress import doing
 from tfpipe.requirements import require_positive
 
 _logger = logging.getLogger(__name__)
@@ -35,16 +36,18 @@ def steps_in_minutes(
     """
     require_positive("minutes", minutes)
     deadline, workers, state = time.monotonic() + minutes * 60, estimator._workers, State()
-    with Groups(input_fn, estimator.params, estimator.config, workers, state) as groups:
+    groups = Groups(TrainSpec(input_fn), estimator.params, estimator.config, workers, state)
+    with doing("timing a few steps"), groups:
         group = groups.next()
         assert group is not None
         trainer = estimator._models.trainer(group.layout, None)
-        initial = trainer.read()
+        initial = Checkpoint(estimator.model_dir, state, trainer.read(), trainer.names)
         step_secs = _time_steps(trainer, groups, group, state, min(minutes * 60 * _TIMED_SHARE, _MAX_TIMED_SECS))
     evaluation_secs = _time_evaluation(estimator, trainer, state, eval_spec) if eval_spec else 0.0
     estimator._models.rewind(trainer, initial)
 
-    seconds = (deadline - time.monotonic()) * (1 - _SPARE_SHARE) - evaluation_secs * (evaluations or 1)
+    fixed_evaluations = (evaluations or 1) + bool(eval_spec and estimator._evaluates_start(eval_spec))
+    seconds = (deadline - time.monotonic()) * (1 - _SPARE_SHARE) - evaluation_secs * fixed_evaluations
     between_evaluations = evaluation_secs / eval_spec.every_steps if eval_spec and not evaluations else 0
     steps: int = workers.gather(int(seconds / (step_secs + between_evaluations)))[0]
     costs = f"a step takes {step_secs:.3g} s and an evaluation {evaluation_secs:.3g} s"
@@ -68,8 +71,11 @@ def _time_steps(trainer: Trainer, groups: Groups, group: Group | None, state: St
     return statistics.fmean(durations[_WARM_UP_STEPS:] or durations[-1:])
 
 
+@doing("timing an evaluation")
 def _time_evaluation(estimator: Estimator, trainer: Trainer, state: State, spec: EvalSpec) -> float:
-    evaluator = estimator._models.evaluator(trainer.read("weights/"), state.inputs, "the model in training")
+    evaluator = estimator._models.evaluator(
+        Checkpoint(estimator.model_dir, state, trainer.read("weights/"), trainer.names)
+    )
     # The first batch is run ahead, so that tracing is not timed.
     evaluator.evaluate(dataclasses.replace(spec, steps=1, summarize_fn=None), estimator.params, estimator._workers)
     started = time.perf_counter()

@@ -6,11 +6,12 @@ from tfpipe.errors import InputError
 from tfpipe.estimator import keras_internals
 from tfpipe.estimator.backend import backend
 from tfpipe.estimator.batches import Layout
-from tfpipe.estimator.checkpoints import State
+from tfpipe.estimator.checkpoints import Arrays, Checkpoint, State
 from tfpipe.estimator.groups import Group
-from tfpipe.estimator.models import Arrays, assign_variables, describe_inputs, read_variables, without_extra_labels
+from tfpipe.estimator.models import assign_variables, describe_inputs, read_variables, without_extra_labels
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.update import Controls, Update
+from tfpipe.estimator.variable_names import matched_arrays
 from tfpipe.estimator.workers import Workers
 
 _STEPS_BEFORE_DOUBLING_THE_SCALE = 2000
@@ -33,6 +34,7 @@ class Trainer:
         with workers.scope():
             self._update = Update(model, config.step, seed)
             keras_internals.build_losses_and_metrics(model, without_extra_labels(model, layout.symbolic()))
+        self.names = self._update.names
         self._step = backend().Step(self._update, workers)
         self._scales_loss = any(layer.compute_dtype == "float16" for layer in keras_internals.all_layers(model))
         optimizer = self._update.optimizer
@@ -72,16 +74,16 @@ class Trainer:
         variables = self._update.saved_variables.items()
         return read_variables({name: value for name, value in variables if name.startswith(groups or "")})
 
-    def restore(self, arrays: Arrays, source: object) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         self._step.release()
-        variables = self._update.saved_variables
+        variables, arrays = self._update.saved_variables, matched_arrays(checkpoint, self.names)
         # Averaging may have been turned on since; it then starts from the weights.
         averages = [name for name in variables if name.startswith("average/")]
         wanted = {name: array for name, array in arrays.items() if not name.startswith("average/")}
         for name in averages:
             if (array := arrays.get(name, arrays.get(name.replace("average/", "weights/")))) is not None:
                 wanted[name] = array
-        assign_variables(variables, wanted, source)
+        assign_variables(variables, wanted, checkpoint.path)
         self._update.start_afresh()
 
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from tfpipe.errors import InputError
 from tfpipe.estimator import keras_internals
 from tfpipe.estimator.batches import Batch
-from tfpipe.estimator.models import forward, named, without_extra_labels
+from tfpipe.estimator.models import by_position, forward, without_extra_labels
 from tfpipe.estimator.settings import StepSettings
+from tfpipe.estimator.variable_names import names_in, slot_names
 from tfpipe.frameworks import keras
 
 ops = keras.ops
@@ -37,6 +38,9 @@ class Update:
         keras_internals.skip_all_reduce(self.optimizer)
         self.average_decay = settings.moving_average or (self.optimizer.use_ema and self.optimizer.ema_momentum)
 
+        for layer in keras_internals.all_layers(model):
+            if settings.freeze_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
+                keras_internals.freeze_statistics(layer)
         self.statistics = _running_statistics(model)
         self._last_good_statistics = [_copy(weight) for weight in self.statistics]
         changing = {id(weight) for weight in [*self.trained, *self.statistics]} if self.average_decay else set()
@@ -45,15 +49,20 @@ class Update:
         summed = [keras.KerasTensor(()), *self.trained] if settings.accumulate > 1 else []
         self._sums = [keras.Variable("zeros", like.shape, like.dtype, trainable=False) for like in summed]
         self._seeds = keras.random.SeedGenerator(seed)
+        weights = {id(weight) for weight in self._weights}
+        self._layer_seeds = [variable for variable in model.variables if id(variable) not in weights]
+        self.names = {
+            "weights": names_in(model, self._weights),
+            "optimizer": slot_names(model, self.optimizer),
+            "seeds": ["step", *names_in(model, self._layer_seeds)],
+        }
 
     @property
     def saved_variables(self) -> dict[str, Any]:
-        weights = {id(weight) for weight in self._weights}
-        seeds = [self._seeds.state, *(variable for variable in self.model.variables if id(variable) not in weights)]
         return {
-            **named("weights", self._weights),
-            **named("optimizer", self.optimizer.variables),
-            **named("seeds", seeds),
+            **by_position("weights", self._weights),
+            **by_position("optimizer", self.optimizer.variables),
+            **by_position("seeds", [self._seeds.state, *self._layer_seeds]),
             **{f"average/{at}": average for at, average in self._averages.items()},
         }
 

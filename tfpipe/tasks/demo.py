@@ -11,12 +11,14 @@ import numpy as np
 from tfpipe import memory
 from tfpipe.east.draw import draw_quads
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, local_path
 from tfpipe.inference.detector import Detector
+from tfpipe.output_folder import LEDGER, OutputFolder
 from tfpipe.pipeline import read
 from tfpipe.records import Records, find_splits
 from tfpipe.sources.images import read_image
 from tfpipe.sources.pictures import write_image
+from tfpipe.splits import TEST, TRAIN, VAL
 from tfpipe.tasks.east.dataset import east_dataset
 from tfpipe.tasks.east.evaluation import evaluate
 from tfpipe.tasks.east.samples import read_samples
@@ -26,18 +28,18 @@ from tfpipe.tasks.training import train
 _logger = logging.getLogger(__name__)
 Dataset = Literal["east", "numpy"]
 _REQUESTS: dict[str, dict[str, Any]] = {"east": {"count": 600, "scene_size": 320}, "numpy": {"files": 4}}
-# The bundled detector is tuned to the scenes, gently. Minutes rather than steps keep the run short on any machine.
+# The bundled detector is tuned to the scenes. Minutes rather than steps keep the run short on any machine.
 _SETTINGS: dict[str, dict[str, Any]] = {
-    "east": {"augment": False, "batch_size": 8, "evaluations": 3, "minutes": 1.5, "optimizer": {"learning_rate": 2e-4}},
+    "east": {"augment": False, "batch_size": 8, "evaluations": 3, "minutes": 1.5},
     "numpy": {},
 }
 _ITERATOR_BATCH = {"east": 8, "numpy": 256}
-_PICTURE_SHAPE = (2, 3)
+_PICTURE_FILE, _PICTURE_SHAPE = "detections.png", (2, 3)
 
 
 def prepare_data(dataset: Dataset, out: PathLike, *, delete: bool = False, **request_options: Any) -> Path:
     """Generates `out`/`dataset`/data, unless it is there already."""
-    folder = Path(out, dataset, "data")
+    folder = local_path(out) / dataset / "data"
     request = DataRequest(dataset=dataset, **(_REQUESTS[dataset] | request_options))
     if not delete and is_current(request, folder):
         _logger.info("reusing the data in %s", folder)
@@ -52,15 +54,18 @@ def prepare_data(dataset: Dataset, out: PathLike, *, delete: bool = False, **req
 
 def train_and_test(dataset: Dataset, data: Path, **length: Any) -> dict[str, Any]:
     """Trains beside `data`, in a folder of that data's own, so that new data never costs an earlier model."""
-    model_dir = data.parent / f"model-{Records(data / 'train').fingerprint[:8]}"
+    model_dir = data.parent / f"model-{Records(data / TRAIN).fingerprint[:8]}"
     settings = {key: value for key, value in _SETTINGS[dataset].items() if not (length and key == "minutes")}
+    # A finished run with no ledger beside it is from before there were ledgers, and it drew the picture.
+    if any(data.parent.glob("model-*/memory.png")) and not (data.parent / LEDGER).exists():
+        OutputFolder(data.parent).adopt(_PICTURE_FILE)
     result = train(data, model_dir, **settings, **length)
     if dataset == "east":
-        scores = evaluate(data / "test", model_dir).to_dict()
+        scores = evaluate(data / TEST, model_dir).to_dict()
         result["test"] = {name: scores[name] for name in ("precision", "recall", "hmean")}
-        result["picture"] = _draw_detections(data / "test", model_dir, data.parent / "detections.png")
+        result["picture"] = _draw_detections(data / TEST, model_dir, data.parent / _PICTURE_FILE)
     else:
-        result["test"] = {"accuracy": _accuracy(data / "test", result["export"])}
+        result["test"] = {"accuracy": _accuracy(data / TEST, result["export"])}
     result["memory_plot"] = memory.write_report(model_dir / "memory.jsonl").picture
     return result
 
@@ -71,9 +76,9 @@ def iterate_readers(dataset: Dataset, data: Path, epochs: int = 8) -> "memory.Re
     def reader(split: str) -> Iterable[Any]:
         options: dict[str, Any] = {"augment": False} if dataset == "east" else {}
         make = east_dataset if dataset == "east" else read
-        return make(data / split, _ITERATOR_BATCH[dataset], shuffle=split == "train", **options)
+        return make(data / split, _ITERATOR_BATCH[dataset], shuffle=split == TRAIN, **options)
 
-    factories = {split: functools.partial(reader, split) for split in ("train", "val")}
+    factories = {split: functools.partial(reader, split) for split in (TRAIN, VAL)}
     return memory.check_epochs(factories, epochs, data.parent / "test_iterator")
 
 

@@ -10,7 +10,6 @@ import tomli_w
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import OptimizerSettings, RunConfig, Schedule, StepSettings
-from tfpipe.files import write_whole
 from tfpipe.requirements import require_count, require_positive
 from tfpipe.settings import as_plain, updated
 
@@ -74,5 +73,11 @@ def with_file(recipe: _Recipe, path: Path) -> _Recipe:
         raise InputError(f"{path}: {error}") from None
 
 
-def save_recipe(recipe: Recipe, path: Path) -> None:
-    write_whole(path, tomli_w.dumps(as_plain(recipe)).encode())
+def recipe_bytes(recipe: Recipe) -> bytes:
+    return tomli_w.dumps(as_plain(recipe)).encode()
+
+
+def holds_only_values(path: Path) -> bool:
+    """Whether a valid recipe file is laid out as `recipe_bytes` lays it out, with no comment added."""
+    text = path.read_text(encoding="utf-8-sig")
+    return tomli_w.dumps(tomllib.loads(text)) == text

@@ -13,6 +13,14 @@ from tfpipe.networks.imagenet import imagenet_weights
 _logger = logging.getLogger(__name__)
 
 
+def is_a_detector(init: str, backbone: str, geometry: Geometry) -> bool:
+    """Whether the network starts as a whole trained detector, which training could make worse."""
+    if init.lower() != "bundled":
+        return init.lower() not in ("none", "imagenet")
+    description, _ = read_weights(find_model(None, "float"))
+    return (description.backbone, description.geometry) == (backbone, geometry)
+
+
 def initial_weights(init: str, backbone: str, geometry: Geometry) -> dict[str, NDArray]:
     """`init` is bundled, imagenet, none, or a trained model."""
     kind = init.lower()
