@@ -73,6 +73,16 @@ def test_a_source_with_nothing_but_a_test_folder_is_not_trained_on(tmp_path):
     assert opened(tmp_path / "d/test", tmp_path) == ({""}, {""})
 
 
+def test_label_files_named_for_splits_divide_one_folder_of_images(tmp_path):
+    source = labelled(tmp_path / "d", "imgs", "imgs")
+    boxes = json.dumps([{"transcription": "word", "points": [[4, 4], [60, 4], [60, 20], [4, 20]]}])
+    for number, split in enumerate(("train", "test")):
+        (source / f"imgs/{number}.txt").unlink()
+        (source / f"{split}.txt").write_text(f"imgs/{number}.png\t{boxes}\n")
+    assert [sample.name for sample in read_samples(source)] == ["imgs/1.png"]
+    assert [sample.name for sample in read_samples(source / "train.txt")] == ["imgs/0.png"]
+
+
 def test_folders_of_shards_are_named_as_folders_of_images_are(tmp_path):
     source = labelled(tmp_path / "d", "a", "b", "c")
     generate(DataRequest(source, split={"Train": 0.34, "val_2024": 0.33, "test_a": 0.33}), tmp_path / "shards")

@@ -109,7 +109,8 @@ def choose_split(splits: Mapping[str, _Item], use: Sequence[str], place: PathLik
     name = find_split(splits, use, place)
     if name is None:
         raise InputError(
-            f"{place}: has the splits {', '.join(splits)}, and none is {' or '.join(use)}; name the folder to use."
+            f"{place}: has the splits {', '.join(splits)}, and none is {' or '.join(use)}; "
+            "name the folder or label file to use."
         )
     if len(splits) > 1:
         _logger.info("reading the %s split of %s, which has %s", name, place, ", ".join(splits))

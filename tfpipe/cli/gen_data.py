@@ -51,7 +51,8 @@ def command(
     scene_size: Annotated[int | None, _option("PX", "Scenes: their side.")] = None,
     level: Annotated[Literal["word", "line"] | None, _option("word|line", "Scenes: what a quad encloses.")] = None,
     fonts: Annotated[Path | None, _option("DIR", "Scenes: more fonts.")] = None,
-    backgrounds: Annotated[Path | None, _option("DIR", "Scenes: photos without text to draw on.")] = None,
+    backgrounds: Annotated[Path | None, _option("DIR", "Scenes: photos to draw on, labelled or without text.")] = None,
+    words: Annotated[Path | None, _option("FILE", "Scenes: the words to draw, in any script.")] = None,
     runner: Annotated[
         str | None, _option("NAME", "Run on Apache Beam, which gets the options not listed here.")
     ] = None,
@@ -81,7 +82,7 @@ def command(
         augmentation=Augmentation(**augmentation),
         **given(dataset=dataset, count=count, seed=seed, files=files, geometry=geometry, crops=crops),
         **given(images=images, format=format, classes=classes, skip_bad=skip_bad),
-        **given(scene_size=scene_size, level=level, fonts=fonts, backgrounds=backgrounds),
+        **given(scene_size=scene_size, level=level, fonts=fonts, backgrounds=backgrounds, words=words),
     )
     made = generate(request, out, delete=delete, beam=None if runner is None else [f"--runner={runner}", *others])
     result = {

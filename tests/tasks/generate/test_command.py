@@ -26,7 +26,7 @@ def test_the_classic_settings_reach_the_crops(tmp_path, cli, photos):
 
 def test_an_address_is_not_taken_for_a_folder(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "local folders" in cli("gen-data", "--out", "gs://bucket/data").stderr
+    assert "only to local paths" in cli("gen-data", "--out", "gs://bucket/data").stderr
     assert not any(tmp_path.iterdir())
 
 

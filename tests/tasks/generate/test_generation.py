@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 
@@ -232,12 +233,42 @@ def test_only_the_chosen_classes_are_stored(tmp_path, cli):
 
 
 def test_scenes_are_current_until_their_backgrounds_change(tmp_path, photos):
+    for labels in photos.glob("*.txt"):
+        labels.unlink()
     request = DataRequest(count=3, scene_size=128, backgrounds=photos)
     generate(request, tmp_path / "out")
     assert is_current(request, tmp_path / "out")
     assert not is_current(replace(request, backgrounds=None), tmp_path / "out")
     (photos / "img_1.jpg").rename(photos / "img_99.jpg")
     assert not is_current(request, tmp_path / "out")
+
+
+def test_labelled_backgrounds_come_from_the_training_split_alone(tmp_path, make_photos):
+    train, test = (make_photos(tmp_path / "photos" / split, 2) for split in ("train", "test"))
+    request = DataRequest(count=3, scene_size=128, backgrounds=tmp_path / "photos")
+    generate(request, tmp_path / "out")
+    for folder, is_unused in ((test, True), (train, False)):
+        shutil.copy(folder / "gt_img_1.txt", folder / "gt_img_2.txt")
+        assert is_current(request, tmp_path / "out") == is_unused
+
+
+def test_scenes_show_the_words_of_a_file_and_are_current_until_it_changes(tmp_path, cli):
+    words, out = tmp_path / "words.txt", tmp_path / "out"
+    words.write_text("книга")
+    assert cli("gen-data", "--words", words, "--count", 5, "--scene-size", 256, "--out", out).exit_code == 0
+    assert any("книга" in text.lower() for record in Records(out / "train") for text in record["boxes/texts"])
+    request = DataRequest(count=5, scene_size=256, words=words)
+    assert is_current(request, out)
+    words.write_text("журнал")
+    assert not is_current(request, out)
+
+
+def test_an_image_whose_name_is_not_utf_8_is_stored(tmp_path, make_photos):
+    photos = make_photos(tmp_path / "photos", 1)
+    for path in list(photos.iterdir()):
+        path.rename(photos / path.name.replace("img", os.fsdecode(b"caf\xe9")))
+    generate(DataRequest(photos), tmp_path / "out")
+    assert names_in(tmp_path / "out") == ["caf\\xe9_1.jpg"]
 
 
 def test_icdar_2015_shards_are_little_larger_than_its_photos(tmp_path, real_data):

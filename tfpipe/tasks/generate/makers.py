@@ -133,7 +133,7 @@ class EastMaker:
 
     def _record(self, sample: Sample, encoded: bytes, size: tuple[int, int]) -> Record:
         return schema.make_record(
-            name=sample.name,
+            name=os.fsencode(sample.name).decode(errors="backslashreplace"),  # A file's name need not be UTF-8.
             encoded=encoded,
             size=size,
             quads=sample.quads,

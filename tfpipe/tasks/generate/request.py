@@ -21,9 +21,9 @@ from tfpipe.sources.synthetic.labelling import Level
 
 _RANGES = {"count": (1, 10**10), "files": (1, MAX_SHARDS), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
-_PATHS = ("source", "images", "fonts", "backgrounds")
+_PATHS = ("source", "images", "fonts", "backgrounds", "words")
 _FOR_LABELS = ("source", "images", "format", "classes", "skip_bad")
-_FOR_SCENES = ("scene_size", "level", "fonts", "backgrounds")
+_FOR_SCENES = ("scene_size", "level", "fonts", "backgrounds", "words")
 _FOR_IMAGES = ("geometry", "crops", "augmentation")
 
 
@@ -56,6 +56,9 @@ class DataRequest:
     level: Level = Scenes.level
     fonts: PathLike | None = None
     backgrounds: PathLike | None = None
+    """Photos without text, or labelled ones."""
+    words: PathLike | None = None
+    """A UTF-8 file of the words to draw."""
 
     def __post_init__(self) -> None:
         if self.dataset not in ("east", "numpy"):

@@ -7,15 +7,30 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfpipe.errors import InputError
+from tfpipe.files import PathLike
 from tfpipe.parallel import map_in_order
 from tfpipe.records import Shard, write_shard
 from tfpipe.records.writing import MAX_SHARDS
 from tfpipe.sources.images import find_images
-from tfpipe.sources.labels import checked_survey
+from tfpipe.sources.labels import checked_survey, read_labels
+from tfpipe.sources.problems import NoLabelsError
+from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import Scenes
+from tfpipe.sources.synthetic.backgrounds import Photo
 from tfpipe.sources.synthetic.fonts import find_fonts
-from tfpipe.splits import TEST, TRAIN, VAL, consecutive, divide, is_held_out, own_splits
-from tfpipe.tasks.generate.makers import EastMaker, Made, Maker, Part, Record, RowMaker, Tally, content_digest
+from tfpipe.sources.synthetic.scripts import read_words
+from tfpipe.splits import FOR_TRAINING, TEST, TRAIN, VAL, choose_split, consecutive, divide, is_held_out, own_splits
+from tfpipe.tasks.generate.makers import (
+    EastMaker,
+    Made,
+    Maker,
+    Part,
+    Record,
+    RowMaker,
+    Tally,
+    content_digest,
+    sample_digest,
+)
 from tfpipe.tasks.generate.request import DataRequest
 
 _DEFAULT_SCENES = 1000
@@ -26,7 +41,7 @@ class Work(NamedTuple):
     maker: Maker
     splits: dict[str, Part]
     digest: int = 0
-    """Of the fonts and backgrounds that every scene may use."""
+    """Of the fonts, backgrounds and words that every scene may use."""
     skipped: int = 0
     """Images that errors in their labels keep out."""
 
@@ -59,8 +74,8 @@ def work_out(request: DataRequest) -> Work:
     if request.source is None:
         scenes = _scenes(request, seed)
         numbers = consecutive(range(request.count or _DEFAULT_SCENES), request.split or _DEFAULT_SHARES)
-        digest = content_digest(str(list(map_in_order(content_digest, scenes.fonts + scenes.backgrounds))).encode())
-        return Work(EastMaker(seed, request.geometry, request.augmentation, scenes), _parts(request, numbers), digest)
+        maker = EastMaker(seed, request.geometry, request.augmentation, scenes)
+        return Work(maker, _parts(request, numbers), _scenes_digest(scenes))
     found = checked_survey(
         request.source, images=request.images, format=request.format, classes=request.classes, skip_bad=request.skip_bad
     )
@@ -101,7 +116,27 @@ def _parts(request: DataRequest, splits: Mapping[str, Sequence[Any]]) -> dict[st
 
 def _scenes(request: DataRequest, seed: int) -> Scenes:
     fonts = find_fonts(Path(request.fonts)) if request.fonts else ()
-    backgrounds = tuple(find_images(request.backgrounds)) if request.backgrounds else ()
-    if request.backgrounds and not backgrounds:
-        raise InputError(f"{request.backgrounds}: holds no images; give a folder of photos without text.")
-    return Scenes(request.scene_size, request.level, seed, fonts, backgrounds)
+    backgrounds = tuple(_backgrounds(request.backgrounds)) if request.backgrounds else ()
+    words = read_words(Path(request.words)) if request.words else ()
+    scenes = Scenes(request.scene_size, request.level, seed, fonts, backgrounds, words)
+    _ = scenes.scripts  # Refuses fonts and words that do not go together, before anything is written.
+    return scenes
+
+
+def _backgrounds(folder: PathLike) -> Sequence[Photo]:
+    """Of labelled photos only the training split, since the scenes are trained on."""
+    photos = find_images(folder)
+    try:
+        return choose_split(own_splits(read_labels(folder), folder), FOR_TRAINING, folder)
+    except NoLabelsError:
+        if photos:
+            return photos
+    raise InputError(f"{folder}: holds no images; give a folder of photos that are labelled, or that have no text.")
+
+
+def _scenes_digest(scenes: Scenes) -> int:
+    def digest(item: Path | Sample) -> int:
+        return sample_digest(item) if isinstance(item, Sample) else content_digest(item)
+
+    files = list(map_in_order(digest, scenes.fonts + scenes.backgrounds))
+    return content_digest(f"{files}{' '.join(scenes.words)}".encode())
