@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
+from tfpipe.files import PathLike, real_path
 
 TRAIN, VAL, TEST = "train", "val", "test"
 # The splits that each use takes, the first choice first.
@@ -82,7 +82,7 @@ def own_splits(samples: Sequence[_Sample], source: PathLike) -> dict[str, list[_
     if len(groups) > 1:
         return groups
     # Whoever names one split's own folder or label file means all of it.
-    is_named = Path(source).is_file() or split_named(Path(source).resolve().name) in groups
+    is_named = Path(source).is_file() or split_named(real_path(source).name) in groups
     # With nothing held out beside it, `train_station` is only a folder.
     folders = {folder for sample in samples for folder in sample.name.split("/")[:-1]}
     is_split = TRAIN not in groups or any(map(_is_only_a_split_word, folders))
