@@ -93,6 +93,12 @@ def test_leaders_rules_and_lone_signs_are_no_words(files):
     }
 
 
+def test_what_is_set_in_a_bar_code_font_is_no_word(files):
+    content = sheet("Seen", draw=lambda figure: figure.text(0.1, 0.1, "12345", family="DejaVu Serif"))
+    (sample,) = read_labels(files({"a.pdf": content.replace(b"DejaVuSerif", b"Free3of9Ext")}))
+    assert sample.ignore.tolist() == [False, True]
+
+
 def test_text_that_cannot_be_seen_gives_no_box(files):
     def hide(figure):
         figure.text(0.1, 0.9, "white", color="white")

@@ -28,13 +28,15 @@ class ClassChoice:
         self._may_be_texts = False
 
     def apply(self, page: Page) -> None:
-        counted = (shape for shape in page.shapes if shape.category and (self._chosen or not shape.ignore))
-        self._classes.update(shape.category for shape in counted)
-        self._may_be_texts = self._may_be_texts or any(shape.category == shape.text != "" for shape in page.shapes)
+        for shape in page.shapes:
+            if shape.category and (self._chosen or not shape.ignore):
+                self._classes[shape.category] += 1
+                self._may_be_texts |= shape.category == shape.text
+            if shape.unknown_flags and not shape.ignore and self._keeps(shape.category):
+                self._flags.update(shape.unknown_flags)
         if self._chosen:
             kept = [box for box, shape in enumerate(page.shapes) if self._keeps(shape.category)]
             page.shapes, page.places = [page.shapes[box] for box in kept], [page.places[box] for box in kept]
-        self._flags.update(flag for shape in page.shapes if not shape.ignore for flag in shape.unknown_flags)
 
     def problems(self, source: PathLike) -> Iterator[Problem]:
         if self._chosen:
@@ -47,7 +49,7 @@ class ClassChoice:
             yield warning("unknown-flags", source, None, f"{finding}; to ignore the boxes, name the flag 'ignore'.")
 
     def _keeps(self, category: str) -> bool:
-        return not category or _key(category) in self._chosen or means_illegible(category)
+        return not (self._chosen and category) or _key(category) in self._chosen or means_illegible(category)
 
     def _absent_classes(self, source: PathLike) -> Iterator[Problem]:
         """A misspelt class would have its text taught as background, but a small split may just lack one."""

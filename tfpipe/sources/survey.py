@@ -116,10 +116,10 @@ class _Tally:
 
     def _split(self, page: Page, name: str) -> str:
         """What the labels say, unless only their path says it and the image's folder says otherwise."""
-        label = Path(*page.file.parts[len(self._layout.label_root.parts) :])
+        label = page.file.parts[len(self._layout.label_root.parts) :]
         # The name of one image's label file, or of a PDF, is no more than the name of that image.
-        path = label.parent if self._format.one_file_an_image or self._format.name == "pdf" else label
-        return split_named(page.split) or split_named(name.rpartition("/")[0]) or split_named(path.as_posix())
+        path = label[:-1] if self._format.one_file_an_image or self._format.name == "pdf" else label
+        return split_named(page.split) or split_named(name.rpartition("/")[0]) or split_named("/".join(path))
 
     def _add(self, page: Page, key: Path, name: str, image: Path | bytes) -> None:
         self._embedded_bytes += len(image) if isinstance(image, bytes) else 0

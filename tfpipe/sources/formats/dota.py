@@ -15,7 +15,7 @@ _CLASS_AND_FLAG = re.compile(r"([^\s,;].{0,99}?)(?:[\s,;]++([012])(?:\.0+)?)?[\s
 
 
 def claims(row: Row) -> bool:
-    found = _CLASS_AND_FLAG.fullmatch(row.after(8)) if len(row.numbers) >= 8 else None
+    found = _CLASS_AND_FLAG.fullmatch(row.after(8)) if len(row.numbers) >= 8 and row.text[-1] in "012,;" else None
     # Where commas separate, `Room 1` is one field and `12,0` a price.
     return bool(found and found[2] and (row.separator is None or (len(row.numbers) == 8 and row.after(9))))
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ from tfpipe.sources.problems import FileError, error, warning
 
 _PIXELS_A_POINT = 150 / 72
 _SMALL_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
+_PICTURE_FONT = re.compile(rb"(?i)bar.?code|[23].?of.?[59]|code.?(39|93|128)|idautomation|dings|dingbat")
 _LEAST_CONTRAST = 16
 _LEAST_REGION_PX = 5
 _LEAST_SEGMENTS_A_LETTER = 8
@@ -102,6 +104,7 @@ def _characters(layer: pdfium.PdfTextPage) -> Characters:
     handle, matrix = layer.raw, raw.FS_MATRIX()
     left, right, bottom, top, x, y = (ctypes.c_double() for _ in range(6))
     letters, fonts, rows = [], [], []
+    is_picture_font: dict[int, bool] = {}
     for index in range(layer.count_chars()):
         code = raw.FPDFText_GetUnicode(handle, index)
         # PDFium guesses line breaks, and wrongly in turned text.
@@ -115,9 +118,20 @@ def _characters(layer: pdfium.PdfTextPage) -> Characters:
         rows.append((left.value, bottom.value, right.value, top.value, x.value, y.value, *axes))
         font = raw.FPDFTextObj_GetFont(raw.FPDFText_GetTextObject(handle, index))
         fonts.append(ctypes.addressof(font.contents) if font else 0)
-        letters.append("-" if code == 2 else chr(code) if code <= 0x10FFFF else "\ufffd")  # 2 is a line's last hyphen.
+        if fonts[-1] not in is_picture_font:
+            name = ctypes.create_string_buffer(256)
+            raw.FPDFFont_GetBaseFontName(font, name, len(name))
+            is_picture_font[fonts[-1]] = bool(_PICTURE_FONT.search(name.value))
+        letters.append(_letter(code, is_picture_font[fonts[-1]]))
     table = np.reshape(rows, (-1, 5, 2))
     return Characters("".join(letters), np.array(fonts), table[:, :2], table[:, 2], table[:, 3:])
+
+
+def _letter(code: int, in_picture_font: bool) -> str:
+    """Bar codes and dingbats are stored as letters, and are none. PDFium gives 2 for a hyphen that ends a line."""
+    if code > 0x10FFFF or (in_picture_font and chr(code).isalnum()):
+        return "\ufffd"
+    return "-" if code == 2 else chr(code)
 
 
 def _draw(sheet: pdfium.PdfPage, scale: float) -> Image:
