@@ -23,7 +23,8 @@ def main() -> None:
         estimator = Estimator(task.model_fn, folder, RunConfig(step=recipe.step))
         for number in range(1, _ROUNDS + 1):
             estimator.train(task.train_input, steps=arguments.steps)
-            estimator.evaluate(task.eval_input, metric_fn=task.count, summarize_fn=task.summarize)
+            counters = {"metric_fn": task.count, "count_fn": task.validate, "summarize_fn": task.summarize}
+            estimator.evaluate(task.eval_input, **counters)
             print(f"round {number}: RSS {psutil.Process().memory_info().rss >> 20} MiB", flush=True)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tfpipe.east.augment import Augmentation, Photo, random_crop
 from tfpipe.east.cutting import cut_boxes
-from tfpipe.east.quads import clockwise
+from tfpipe.east.quads import clockwise, thicknesses
 from tfpipe.east.sizing import OWN_SIZE, Sizing
 from tfpipe.east.viewing import PADDING_LEVEL
 from tfpipe.east.warping import warp
@@ -78,10 +78,21 @@ def test_a_line_cut_at_its_end_is_shortened_and_other_cuts_are_flagged():
     np.testing.assert_allclose(moved[long_line], boxes((-4, 50, 104, 70))[0], atol=1e-3)
 
 
-def test_small_images_are_enlarged_and_huge_ones_reduced_within_limits():
-    sizing = Sizing(min_megapixels=0.5, max_megapixels=2, min_scale=0.4, max_scale=2)
-    scales = [sizing.scale_for(*size) for size in [(100, 100), (500, 500), (720, 1280), (2000, 4000), (6000, 8000)]]
-    assert scales == pytest.approx([2, 2**0.5, 1, 0.5, 0.4])
+def test_text_is_doubled_or_halved_into_the_range_within_limits():
+    sizing = Sizing(min_text_px=16, max_text_px=48, min_scale=0.1, max_scale=4)
+    assert [sizing.scale_for_text(px) for px in (1, 7, 15, 16, 48, 49, 100, 5000)] == [4, 4, 2, 1, 1, 0.5, 0.25, 0.1]
+    assert sizing.scale_for(600, 800) == sizing.scale_for(16_000, 800) == 1
+
+
+@pytest.mark.parametrize("text_px", [7, 30, 300])
+def test_crops_show_text_at_the_size_that_detection_does(text_px):
+    quads = np.float32(
+        [[(400, 400), (400 + 2 * text_px, 400), (400 + 2 * text_px, 400 + text_px), (400, 400 + text_px)]]
+    )
+    photo = Photo.of(np.zeros((1200, 1200, 3), np.uint8), quads, np.array([False]))
+    plain = Augmentation(scales=(1,), max_stretch=1, background_ratio=0, min_crop_side_ratio=0)
+    crop = random_crop(photo, 512, np.random.default_rng(0), plain, Sizing())
+    assert Sizing.min_text_px <= thicknesses(crop.quads)[0] <= Sizing.max_text_px
 
 
 @pytest.mark.parametrize("setting", [{"sizes": (100,)}, {"scales": (0,)}, {"background_ratio": 1.5}])

@@ -7,6 +7,8 @@ import pytest
 import shapely
 
 import tfpipe
+from tfpipe.east.calibration import logit, sigmoid
+from tfpipe.east.overlap import overlapping_pairs
 from tfpipe.east.quads import clockwise, enclosing_quad, fit_rectangles, signed_areas
 
 GEOMETRIES = ["RBOX", "QUAD"]
@@ -177,3 +179,31 @@ def test_a_polygon_becomes_the_rectangle_around_it():
 def test_bad_arrays_are_named(call, message):
     with pytest.raises(tfpipe.InputError, match=message):
         call()
+
+
+def test_piled_up_boxes_are_compared_in_numbers_that_grow_with_the_cells_alone():
+    """Thin boxes 2,000 px long at random angles, as an untrained network gives."""
+
+    def comparisons_a_cell(rows, columns):
+        rng = np.random.default_rng(0)
+        centres = np.argwhere(np.ones((columns, rows))) * 4.0
+        quads = clockwise([cv2.boxPoints((centre, (2000, 4), rng.uniform(0, 180))) for centre in centres.tolist()])
+        return len(overlapping_pairs(quads)[0]) / len(quads)
+
+    assert comparisons_a_cell(60, 80) < 1.2 * comparisons_a_cell(20, 30) < 200
+
+
+def test_shifting_every_logit_changes_the_scores_and_no_box():
+    rng = np.random.default_rng(0)
+    maps = tfpipe.make_maps([cv2.boxPoints(((64, y), (90, 22), 5)) for y in (30, 70, 110)], None, (128, 128))
+    logits = 8 * maps.score - 6 + rng.normal(0, 1, maps.score.shape)
+    geometry = maps.geometry * rng.uniform(0.9, 1.1, maps.geometry.shape)
+
+    plain, shifted = (
+        tfpipe.decode_maps(sigmoid(logits + shift), geometry, cell_threshold=sigmoid(shift).item(), box_threshold=0)
+        for shift in (0, -1.5)
+    )
+
+    assert len(plain.quads) == 3
+    np.testing.assert_allclose(shifted.quads, plain.quads, atol=1e-3)
+    np.testing.assert_allclose(logit(shifted.scores), logit(plain.scores) - 1.5, atol=1e-4)

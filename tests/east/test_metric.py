@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import shapely
 
-from tfpipe.east.metric import match, scores_from_counts
+from tfpipe.east.metric import cover, match, scores_from_counts
 from tfpipe.east.overlap import overlap, overlap_scratch
 from tfpipe.east.quads import clockwise
+from tfpipe.east.types import Detections
 
 
 def strips(*spans):
@@ -41,3 +42,19 @@ def test_the_decoders_overlap_agrees_with_shapely():
     for first, second in zip(convex, reversed(convex), strict=True):
         expected = shapely.Polygon(first).intersection(shapely.Polygon(second)).area
         assert overlap(first, second, overlap_scratch())[0] == pytest.approx(expected, abs=0.02)
+
+
+def upright(*boxes):
+    return np.float32([[(a, b), (c, b), (c, d), (a, d)] for a, b, c, d in boxes]).reshape(-1, 4, 2)
+
+
+def test_coverage_credits_words_on_a_line_and_counts_shared_area_once():
+    lines = upright((0, 0, 100, 10), (0, 20, 100, 30), (0, 40, 100, 50))
+    words = [(0, 0, 30, 10), (40, 0, 70, 10), (0, 20, 30, 30), (1, 20, 31, 30), (0, 42, 50, 52), (95, 0, 195, 10)]
+    found = Detections(upright(*words), np.float32([0.9, 0.6, 0.9, 0.9, 0.9, 0.9]))
+
+    coverage = cover(lines, np.array([False, False, True]), found)
+
+    assert coverage.on_text.tolist() == [True, True, True, True, False, False]
+    assert coverage.counted.tolist() == [True, True, True, True, False, True]
+    assert coverage.found_at.tolist() == pytest.approx([0.6, -1])

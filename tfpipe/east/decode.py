@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfpipe.compiling import compiled
+from tfpipe.east.calibration import logit, sigmoid
 from tfpipe.east.grouping import group_cells
 from tfpipe.east.overlap import suppress
 from tfpipe.east.quads import direction, first_corner
@@ -22,13 +23,16 @@ from tfpipe.requirements import require_between
 _MAX_IOU = 0.3
 _MAX_COVERED = 0.7
 _MAX_REACH_PX = 1e6
+_SAY = 0.5
 
 
 @dataclass(frozen=True)
 class Decoding:
-    cell_threshold: float = 0.5
+    """The defaults suit calibrated scores, such as the bundled model's."""
+
+    cell_threshold: float = 0.25
     """Cells that score above this are text."""
-    box_threshold: float = 0.0
+    box_threshold: float = 0.5
     """Boxes that score under this are dropped. A box's score is a mean of its cells' that favours the best."""
 
     def __post_init__(self) -> None:
@@ -81,8 +85,8 @@ def text_cells(score: ArrayLike, geometry: ArrayLike, threshold: float) -> Cells
 def decode_cells(cells: Cells, box_threshold: float) -> Detections:
     cell_quads = _cell_quads(cells.places, cells.geometry)
     groups = group_cells(cells.places, cells.scores, cell_quads)
-    quads, scores, masses = _average(groups, cells.places, cells.scores, cell_quads)
-    quads, scores = without_repeats(Detections(quads, scores), masses)
+    quads, logits, masses = _average(groups, cells.places, logit(cells.scores), cell_quads)
+    quads, scores = without_repeats(Detections(quads, sigmoid(logits)), masses)
     return Detections(quads[scores >= box_threshold], scores[scores >= box_threshold])
 
 
@@ -112,17 +116,18 @@ def _cell_quads(places: NDArray[np.int64], geometry: FloatArray) -> Quads:
 
 @compiled
 def _average(
-    groups: NDArray[np.int64], places: NDArray[np.int64], scores: FloatArray, cell_quads: Quads
+    groups: NDArray[np.int64], places: NDArray[np.int64], logits: FloatArray, cell_quads: Quads
 ) -> tuple[Quads, FloatArray, FloatArray]:
-    """Each group's quad, score and mass."""
+    """Each group's quad, logit and mass. Adding a constant to every logit changes no quad."""
+    # The heart of a word speaks for it, however wide its doubtful fringe.
+    says = np.exp(_SAY * logits)
     count = groups.max() + 1 if len(groups) else 0
-    leaders, sizes, masses = np.full(count, -1), np.zeros(count), np.zeros(count)
+    leaders, totals, masses = np.full(count, -1), np.zeros(count), np.zeros(count)
     for cell, group in enumerate(groups):
-        if leaders[group] < 0 or scores[cell] > scores[leaders[group]]:
+        if leaders[group] < 0 or logits[cell] > logits[leaders[group]]:
             leaders[group] = cell
-        # The fourth power lets the heart of a word speak for it, however wide its doubtful fringe.
-        sizes[group] += scores[cell] ** 4
-        masses[group] += scores[cell] ** 5
+        masses[group] += says[cell]
+        totals[group] += says[cell] * logits[cell]
 
     # A group's frame is its best cell's box: unit vector along it, and its shorter side as the unit of nearness.
     frames = np.empty((count, 3))
@@ -147,7 +152,7 @@ def _average(
         # Near 45 degrees, cells of one box may start its corners a quarter turn apart.
         start = first_corner(cell_quads[cell], frames[group, 0], frames[group, 1])
         for corner in range(4):
-            weight = scores[cell] ** 4 / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
+            weight = says[cell] / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
             weights[group, corner, 0] += weight
             for axis in range(2):
                 sums[group, corner, axis] += weight * cell_quads[cell, (start + corner) % 4, axis]
@@ -156,4 +161,4 @@ def _average(
         for corner in range(4):
             for axis in range(2):
                 quads[group, corner, axis] = sums[group, corner, axis] / weights[group, corner, 0]
-    return quads, (masses / sizes).astype(np.float32), masses.astype(np.float32)
+    return quads, (totals / masses).astype(np.float32), masses.astype(np.float32)

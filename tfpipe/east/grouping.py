@@ -20,6 +20,8 @@ _NEIGHBOURS_IOU = 0.5
 _WITNESSES_IOU = 0.4
 _WITNESS_DEPTH = 1.5
 """How far into a group its witness stands, in text heights."""
+_WITNESS_SEARCH = 64
+"""How many cells further it is sought. Without a limit, the time would grow faster than the maps."""
 
 
 def group_cells(places: _Numbers, scores: FloatArray, quads: Quads) -> _Numbers:
@@ -70,7 +72,7 @@ def _witness(
     depth = _WITNESS_DEPTH * math.sqrt(min(x0 * x0 + y0 * y0, x1 * x1 + y1 * y1)) / STRIDE
     rows, columns = places[peak, 0] - places[meeting, 0], places[peak, 1] - places[meeting, 1]
     distance = math.sqrt(rows * rows + columns * columns)
-    for step in range(int(depth) + 1, int(distance)):
+    for step in range(int(depth) + 1, min(int(distance), int(depth) + _WITNESS_SEARCH)):
         share = step / distance
         cell = grid[places[meeting, 0] + round(rows * share), places[meeting, 1] + round(columns * share)]
         if cell >= 0 and _root(parents, cell) == peak:

@@ -2,6 +2,8 @@
 
 A detection with more than half of its area inside one ignored box is set aside. Then, in order, each real box takes
 the first free detection whose IoU with it is above 0.5. Counts are summed over all images and divided once.
+
+Coverage asks only whether the text was found, and so can compare a finder of words with a finder of lines.
 """
 
 from collections.abc import Mapping
@@ -12,7 +14,7 @@ import shapely
 from numpy.typing import NDArray
 
 from tfpipe.east.quads import clockwise
-from tfpipe.east.types import Flags, Quads
+from tfpipe.east.types import Detections, Flags, FloatArray, Quads
 
 
 class Matches(NamedTuple):
@@ -39,6 +41,45 @@ def match(quads: Quads, ignore: Flags, detected: Quads) -> Matches:
     return Matches(found, correct, counted)
 
 
+class Coverage(NamedTuple):
+    on_text: Flags
+    """For each detection: whether a quarter of its area lies in legible boxes."""
+    counted: Flags
+    """For each detection: False where it is not on text, but a quarter of it lies in ignored boxes."""
+    found_at: FloatArray
+    """For each legible box: the highest threshold at which detections on text cover half of it, or -1."""
+
+
+def cover(quads: Quads, ignore: Flags, detections: Detections) -> Coverage:
+    """One image's labels against its detections. Area that two boxes share counts once."""
+    legible, ignored, detected = map(_polygons, (quads[~ignore], quads[ignore], detections.quads))
+    on_text = _covered_at(detected, legible, np.ones(len(legible)), 0.25) > 0
+    counted = on_text.copy()
+    counted[~on_text] = _covered_at(detected[~on_text], ignored, np.ones(len(ignored)), 0.25) < 0
+    return Coverage(on_text, counted, _covered_at(legible, detected[on_text], detections.scores[on_text], 0.5))
+
+
+def _covered_at(shapes: NDArray, covers: NDArray, scores: NDArray, share: float) -> FloatArray:
+    """For each shape, the highest score down to which `covers` together hide `share` of it, or -1."""
+    numbers, cover_numbers = shapely.STRtree(covers).query(shapes, "intersects")
+    order = np.lexsort((-scores[cover_numbers], numbers))
+    numbers, cover_numbers = numbers[order], cover_numbers[order]
+    ranks = np.arange(len(numbers)) - np.searchsorted(numbers, numbers)
+    areas, bare, reached = shapely.area(shapes), shapes.copy(), np.full(len(shapes), -1, np.float32)
+    # All shapes at once lose their best cover, then their second best, and so on.
+    for rank in range(ranks.max(initial=-1) + 1):
+        turn = (ranks == rank) & (reached[numbers] < 0)
+        own, other = numbers[turn], cover_numbers[turn]
+        bare[own] = shapely.difference(bare[own], covers[other])
+        is_enough = (shapely.area(bare[own]) <= (1 - share) * areas[own]) & (areas[own] > 0)
+        reached[own[is_enough]] = scores[other[is_enough]]
+    return reached
+
+
+def _polygons(quads: Quads) -> NDArray:
+    return shapely.make_valid(shapely.polygons(clockwise(quads).astype(float)))
+
+
 def same_boxes(first: Quads, second: Quads) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The pairs whose IoU is above 0.5, as numbers in `first` and in `second`."""
     ones, others, shared, one_areas, other_areas = _overlaps(first, second)
@@ -58,7 +99,7 @@ def scores_from_counts(counts: Mapping[str, float]) -> dict[str, float]:
 
 def _overlaps(first: Quads, second: Quads) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]:
     """For each pair that may touch: the two numbers, the area shared, and the two areas."""
-    ones, others = (shapely.make_valid(shapely.polygons(clockwise(quads).astype(float))) for quads in (first, second))
+    ones, others = _polygons(first), _polygons(second)
     one_numbers, other_numbers = shapely.STRtree(others).query(ones)
     ones, others = ones[one_numbers], others[other_numbers]
     return one_numbers, other_numbers, *map(shapely.area, (shapely.intersection(ones, others), ones, others))

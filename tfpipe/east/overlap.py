@@ -1,15 +1,14 @@
 """How much convex quads overlap, and the suppression of those that repeat a better one."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from tfpipe.compiling import compiled
-from tfpipe.east.types import FloatArray, Quads
+from tfpipe.east.quads import signed_areas
+from tfpipe.east.types import Flags, FloatArray, Quads
 
-_BUCKET_PX = 32.0
-_MAX_BUCKETS_A_SIDE = 256
+_LEAST_BUCKET_PX = 16.0
+_BUCKET_QUADS = 64
 
 
 @compiled
@@ -54,44 +53,72 @@ def _area(quad: FloatArray) -> float:
     return (first_x * (quad[3, 1] - quad[1, 1]) - first_y * (quad[3, 0] - quad[1, 0])) / 2
 
 
-@compiled
-def suppress(quads: Quads, strengths: FloatArray, max_iou: float, max_covered: float) -> NDArray[np.bool_]:
-    """[n] flags of the quads to keep. From the strongest down, one goes if a kept quad overlaps it by more than
-    `max_iou`, or covers more than the share `max_covered` of it.
+def overlapping_pairs(quads: Quads) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The pairs of which one's centre lies in the other's bounds: [m, 2] numbers, the later quad first and in rising
+    order, and the [m] areas that they share.
 
-    Only kept quads that reach a quad's centre are compared with it, so that the time is linear on a dense page.
+    A quad is filed in a grid whose buckets are about its own size, and a bucket takes only the first `_BUCKET_QUADS`.
+    That is more than any page needs, and keeps the time linear where an untrained network piles up its boxes.
     """
-    keep = np.zeros(len(quads), np.bool_)
-    if len(quads) == 0:
-        return keep
-    centres = (quads[:, 0] + quads[:, 1] + quads[:, 2] + quads[:, 3]) / 4
-    left, top = centres[:, 0].min(), centres[:, 1].min()
-    width, height = centres[:, 0].max() - left, centres[:, 1].max() - top
-    side = max(_BUCKET_PX, max(width, height) / _MAX_BUCKETS_A_SIDE)
-    rows, columns = int(height / side) + 1, int(width / side) + 1
-    # Each bucket is a chain through `entries`, which hold a kept quad and the entry before.
-    newest = np.full((rows, columns), -1, np.int64)
-    entries = [(0, -1)]
-    scratch = overlap_scratch()
-    for box in np.argsort(-strengths, kind="mergesort"):
-        quad = quads[box]
-        entry = newest[_bucket(centres[box, 1] - top, side, rows), _bucket(centres[box, 0] - left, side, columns)]
-        keep[box] = True
-        while entry >= 0 and keep[box]:
-            rival, entry = entries[entry]
-            shared, own, other = overlap(quad, quads[rival], scratch)
-            keep[box] = shared <= max_iou * (own + other - shared) and shared <= max_covered * own
-        if keep[box]:
-            xs, ys = quad[:, 0], quad[:, 1]
-            for row in range(_bucket(ys.min() - top, side, rows), _bucket(ys.max() - top, side, rows) + 1):
-                for column in range(
-                    _bucket(xs.min() - left, side, columns), _bucket(xs.max() - left, side, columns) + 1
-                ):
-                    entries.append((box, newest[row, column]))
-                    newest[row, column] = len(entries) - 1
-    return keep
+    lows, highs = quads.min(axis=1), quads.max(axis=1)
+    sides = 2 ** np.log2((highs - lows).max(axis=1, initial=_LEAST_BUCKET_PX)).astype(np.int64)
+    found = _find_pairs(quads, lows, (lows + highs) / 2, highs, sides, np.unique(sides))
+    found = found[np.argsort(found[:, 0], kind="stable")]
+    return found[:, :2].astype(np.int64), found[:, 2]
 
 
 @compiled
-def _bucket(position: float, side: float, count: int) -> int:
-    return math.floor(min(max(position / side, 0.0), count - 1.0))
+def _find_pairs(
+    quads: Quads,
+    lows: FloatArray,
+    centres: FloatArray,
+    highs: FloatArray,
+    sides: NDArray[np.int64],
+    grid_sides: NDArray[np.int64],
+) -> NDArray[np.float64]:
+    # Each bucket is a chain through `entries`, which hold a quad, the entry before, and the chain's length.
+    newest, entries = np.zeros(16 * len(quads) + 1, np.int64), [(-1, 0, 0)]
+    for box, side in enumerate(sides):
+        for row in range(int(lows[box, 1] // side), int(highs[box, 1] // side) + 1):
+            for column in range(int(lows[box, 0] // side), int(highs[box, 0] // side) + 1):
+                bucket = _hash(side, row, column) % len(newest)
+                last, _, length = entries[newest[bucket]]
+                if last != box and length < _BUCKET_QUADS:
+                    entries.append((box, newest[bucket], length + 1))
+                    newest[bucket] = len(entries) - 1
+
+    found, scratch = [(0, 0, 0.0)], overlap_scratch()
+    for box in range(len(quads)):
+        for side in grid_sides:
+            entry = newest[_hash(side, int(centres[box, 1] // side), int(centres[box, 0] // side)) % len(newest)]
+            while entry:
+                other, entry, _ = entries[entry]
+                is_met_twice = other >= box and _is_within(centres, other, lows, highs, box)
+                if sides[other] == side and not is_met_twice and _is_within(centres, box, lows, highs, other):
+                    found.append((max(box, other), min(box, other), overlap(quads[box], quads[other], scratch)[0]))
+    table = np.empty((len(found) - 1, 3))
+    for number in range(len(table)):
+        table[number, 0], table[number, 1], table[number, 2] = found[number + 1]
+    return table
+
+
+@compiled
+def _hash(side: int, row: int, column: int) -> int:
+    return side * 83_492_791 + row * 19_349_663 + column * 73_856_093
+
+
+@compiled
+def _is_within(centres: FloatArray, box: int, lows: FloatArray, highs: FloatArray, other: int) -> bool:
+    return lows[other, 0] <= centres[box, 0] <= highs[other, 0] and lows[other, 1] <= centres[box, 1] <= highs[other, 1]
+
+
+def suppress(quads: Quads, strengths: FloatArray, max_iou: float, max_covered: float) -> Flags:
+    """Non-maximum suppression: [n] flags of the quads to keep. From the strongest down, one goes if a kept quad
+    overlaps it by more than `max_iou`, or covers more than the share `max_covered` of it."""
+    order = np.argsort(-strengths, kind="stable")
+    pairs, shared = overlapping_pairs(quads[order])
+    own, other = signed_areas(quads[order])[pairs.T]
+    keep = np.ones(len(quads), bool)
+    for box, rival in order[pairs[(shared > max_iou * (own + other - shared)) | (shared > max_covered * own)]].tolist():
+        keep[box] &= not keep[rival]
+    return keep

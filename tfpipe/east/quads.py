@@ -27,6 +27,11 @@ def signed_areas(quads: Quads) -> FloatArray:
     return (first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]) / 2
 
 
+def thicknesses(quads: Quads) -> FloatArray:
+    """[n, 4, 2] -> [n] pixels: the shorter side of each quad's rectangle, which is the size of its text."""
+    return fit_rectangles(quads)[:, 2:4].min(axis=1)
+
+
 def clockwise(corners: ArrayLike) -> Quads:
     """Corners in any order, Z order too -> clockwise on screen from the top left."""
     return _clockwise(as_quads(corners))

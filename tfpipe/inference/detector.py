@@ -3,6 +3,8 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 import PIL.Image
@@ -17,6 +19,7 @@ from tfpipe.files import PathLike
 from tfpipe.inference.ensemble import vote
 from tfpipe.inference.model_file import Precision, find_model
 from tfpipe.inference.network import Network
+from tfpipe.inference.pyramid import detect_at_every_size
 from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
 from tfpipe.sources.images import MAX_PIXELS, as_rgb, read_image
@@ -29,15 +32,15 @@ IMAGES_AT_ONCE = 2
 class Detector:
     """`Detector()(image)` gives `.quads` [n, 4, 2] in the image's own pixels and in reading order, and `.scores` [n].
 
-    `model` is a training folder, an ONNX file or a bundled model's name. The thresholds and the scale are the model's
-    own unless given. Several `scales`, or `flip`, look at the image more than once and combine the boxes. `upright`
-    gives each quad's axis-aligned bounds. An image over `tile_px` squared pixels is run in tiles. Threads may share
-    one detector.
+    `model` is a training folder, an ONNX file or a bundled model's name. The thresholds are the model's own unless
+    given, and without `scales` each word is looked at on the scale that suits its size. Several `scales`, or `flip`,
+    look at the image more than once and combine the boxes. `upright` gives each quad's axis-aligned bounds. An image
+    over `tile_px` squared pixels is run in tiles. Threads may share one detector.
     """
 
     def __init__(
         self,
-        model: PathLike | None = None,
+        model: PathLike | Network | None = None,
         *,
         precision: Precision | None = None,
         scales: float | Sequence[float] = (),
@@ -52,8 +55,8 @@ class Detector:
             raise InputError(f"scales are {list(scales)}; each must be above 0 and at most 16.")
         if tile_px < MIN_TILE_PX or tile_px % SIZE_MULTIPLE:
             raise InputError(f"tile_px is {tile_px}; it must be a multiple of {SIZE_MULTIPLE}, {MIN_TILE_PX} or more.")
-        self.path = find_model(model, precision)
-        self._network = Network(self.path)
+        self.path = None if isinstance(model, Network) else find_model(model, precision)
+        self._network = model if isinstance(model, Network) else Network(cast(Path, self.path))
         thresholds = {"cell_threshold": cell_threshold, "box_threshold": box_threshold}
         chosen = {name: value for name, value in thresholds.items() if value is not None}
         self.decoding = dataclasses.replace(self._network.description.decoding, **chosen)
@@ -70,11 +73,13 @@ class Detector:
     def _detect(self, image: ImageLike, box_threshold: float) -> Detections:
         pixels = _as_image(image)
         height, width = pixels.shape[:2]
-        scales = self._scales or (self._network.description.sizing.scale_for(height, width),)
-        if height * width * max(scales) ** 2 > MAX_PIXELS:
-            raise InputError(f"{width}x{height} at scale {max(scales):g} is over the limit of {MAX_PIXELS:,} pixels.")
-        views = [(scale, flipped) for scale in scales for flipped in ((False, True) if self._flip else (False,))]
-        quads, scores = vote([self._look(pixels, scale, flipped) for scale, flipped in views])
+        if height * width * (largest := max(self._scales, default=1)) ** 2 > MAX_PIXELS:
+            raise InputError(f"{width}x{height} at scale {largest:g} is over the limit of {MAX_PIXELS:,} pixels.")
+        looks = self._looks(pixels)
+        if self._flip:
+            mirrored = self._looks(np.ascontiguousarray(pixels[:, ::-1]))
+            looks += [Detections(clockwise((width, 0) + quads * (-1, 1)), scores) for quads, scores in mirrored]
+        quads, scores = vote(looks)
         quads = np.clip(quads, 0, np.array([width, height], np.float32))
         kept = np.flatnonzero((scores >= box_threshold) & (signed_areas(quads) > 0))
         kept = kept[reading_order(quads[kept])]
@@ -84,14 +89,14 @@ class Detector:
             quads = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1).reshape(-1, 4, 2)
         return Detections(quads, scores[kept])
 
-    def _look(self, pixels: Image, scale: float, flipped: bool) -> Detections:
+    def _looks(self, pixels: Image) -> list[Detections]:
+        if self._scales:
+            return [self._look(pixels, scale) for scale in self._scales]
+        return [detect_at_every_size(pixels, self._look, self._network.description.sizing)]
+
+    def _look(self, pixels: Image, scale: float) -> Detections:
         view = scaled(pixels, scale)
-        cells = find_cells(
-            self._network, view[:, ::-1] if flipped else view, self.decoding.cell_threshold, self._tile_px
-        )
-        quads, scores = decode_cells(cells, 0.0)
-        if flipped:
-            quads[..., 0] = view.shape[1] - quads[..., 0]
+        quads, scores = decode_cells(find_cells(self._network, view, self.decoding.cell_threshold, self._tile_px), 0.0)
         return Detections(clockwise(quads * np.divide(pixels.shape[1::-1], view.shape[1::-1])), scores)
 
 

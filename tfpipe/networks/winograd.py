@@ -67,15 +67,14 @@ def gradients(features: FloatArray, kernel: FloatArray, upstream: FloatArray) ->
     of_features.fill(0)
 
     def work(spans: list[range]) -> FloatArray:
-        total = None
+        total = np.zeros_like(weights)
         for span in spans:
             of_products = _gather(_OUTPUT_BACK, upstream, span.start, len(span))
             _scatter(_INPUT_BACK, _products(of_products, weights.transpose(2, 1, 0)), span.start, of_features)
-            part = _products(_gather(_INPUT, features, span.start, len(span)).transpose(2, 1, 0), of_products)
-            total = part if total is None else np.add(total, part, out=total)
+            total += _products(_gather(_INPUT, features, span.start, len(span)).transpose(2, 1, 0), of_products)
         return _transform_each(_KERNEL_BACK, total)
 
-    return of_features, sum(_in_threads(work, features)).swapaxes(0, 1).reshape(kernel.shape)
+    return of_features, functools.reduce(np.add, _in_threads(work, features)).swapaxes(0, 1).reshape(kernel.shape)
 
 
 def _transformed_kernel(kernel: FloatArray) -> FloatArray:

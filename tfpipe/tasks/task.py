@@ -53,7 +53,7 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def summarize(self, counts: Mapping[str, Any]) -> Mapping[str, float]: ...
 
-    def export(self, model: keras.Model, folder: Path) -> None:
+    def export(self, model: keras.Model, folder: Path, metrics: Mapping[str, float]) -> None:
         if runs_on_tensorflow():
             write_saved_model(model, folder)
 

@@ -1,6 +1,6 @@
 """Files to boxes and maps to boxes, each with its F on the same images."""
 
-import collections
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import tfpipe
 from tools.benchmarks import image_inputs as images
 from tools.benchmarks.harness import Call, Job, Table
 
-_TIMED_PIXELS, _SCORED_PIXELS = 5e6, 4e7
+_TIMED_PIXELS, _SCORED_PIXELS, _ALL_PIXELS = 5e6, 4e7, 1e12
+_PUBLIC_SETS = (*(f"validation/{name}" for name in ("forms", "signs", "curved", "web")), "sroie/test", "icdar2015/test")
 
 
 def _samples(folder: Path, pixels: float = _SCORED_PIXELS) -> list:
@@ -23,31 +24,40 @@ def _samples(folder: Path, pixels: float = _SCORED_PIXELS) -> list:
 
 
 def _job(find: Callable[[Any], Any], inputs: Sequence, samples: Sequence = (), timed: int | None = None) -> Job:
-    from tfpipe.east.metric import match, scores_from_counts
     from tfpipe.east.quads import as_quads
+    from tfpipe.east.types import Detections
+    from tfpipe.tasks.east.scoreboard import Scoreboard
 
-    counts = collections.Counter()
+    boards = []
     for sample, given in zip(samples, inputs, strict=False):
-        counts.update(match(sample.quads, sample.ignore, as_quads(find(given))).counts())
-    note = f"F {scores_from_counts(counts)['hmean']:.3f}" if samples else ""
+        quads = as_quads(find(given))
+        boards.append(Scoreboard.of_image(sample.quads, sample.ignore, Detections(quads, np.ones(len(quads))), 0))
+    note = (
+        "F {hmean:.3f}, coverage {coverage_hmean:.3f}".format(**Scoreboard.joined(boards).to_dict()) if boards else ""
+    )
     return Job(lambda: len([find(given) for given in inputs[:timed]]), note)
 
 
-def _on_files(find: Callable[[Path], Any], folder: Path, is_scored: bool = True) -> Job:
-    samples = _samples(folder)
-    return _job(find, [each.image for each in samples], samples * is_scored, len(_samples(folder, _TIMED_PIXELS)))
+def _on_files(find: Callable[[Path], Any], folder: Path, scored_pixels: float) -> Job:
+    paths, timed = [sample.image for sample in tfpipe.read_labels(folder)], len(_samples(folder, _TIMED_PIXELS))
+    return _job(find, paths, _samples(folder, scored_pixels) if scored_pixels else (), timed)
 
 
-def ours(folder: Path, precision: str | None = None) -> Job:
-    detector = tfpipe.Detector(precision=precision)
-    return _on_files(lambda path: detector(path).quads, folder)
+def ours(folder: Path, scored_pixels: float = _SCORED_PIXELS, options: dict[str, Any] | None = None) -> Job:
+    detector = tfpipe.Detector(**options or {})
+    return _on_files(lambda path: detector(path).quads, folder, scored_pixels)
 
 
-def rapidocr(folder: Path) -> Job:
-    from rapidocr_onnxruntime import RapidOCR
+def rapidocr(folder: Path, scored_pixels: float = _SCORED_PIXELS) -> Job:
+    from rapidocr import RapidOCR
 
-    engine = RapidOCR()
-    return _on_files(lambda path: engine(path, use_cls=False, use_rec=False)[0] or [], folder)
+    engine = RapidOCR(params={"Global.log_level": "error"})
+
+    def find(path: Path) -> Any:
+        boxes = engine(path, use_cls=False, use_rec=False).boxes
+        return [] if boxes is None else boxes
+
+    return _on_files(find, folder, scored_pixels)
 
 
 def in_opencv(folder: Path, model_file: Path, is_trained: bool) -> Job:
@@ -56,9 +66,9 @@ def in_opencv(folder: Path, model_file: Path, is_trained: bool) -> Job:
     from tfpipe.inference.export.opencv import MEAN
 
     model = cv2.dnn.TextDetectionModel_EAST(str(model_file))
-    model.setConfidenceThreshold(0.95 if is_trained else 1.1).setNMSThreshold(0.2)
+    model.setConfidenceThreshold(0.5 if is_trained else 1.1).setNMSThreshold(0.4)
     model.setInputParams(1.0, (1280, 736), MEAN, True)
-    return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, is_trained)
+    return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, is_trained * _SCORED_PIXELS)
 
 
 def _network_and_views(samples: list) -> tuple[Any, list[np.ndarray], float]:
@@ -79,10 +89,10 @@ def bare_network(folder: Path) -> Job:
 
 
 def _numpy_and_lanms(score: np.ndarray, geometry: np.ndarray) -> np.ndarray:
-    """The paper's decoding: a box for each cell above 0.8, then locality-aware suppression in C++."""
+    """The paper's decoding: a box for each cell above the threshold, then locality-aware suppression in C++."""
     import lanms
 
-    rows, columns = np.nonzero(score[..., 0] > 0.8)
+    rows, columns = np.nonzero(score[..., 0] > 0.5)
     top, right, bottom, left, angle = geometry[rows, columns].T[..., None]
     along, down = np.hstack([-left, right, right, -left]), np.hstack([-top, -top, bottom, bottom])
     x = 4 * columns[:, None] + along * np.cos(angle) + down * np.sin(angle)
@@ -92,24 +102,30 @@ def _numpy_and_lanms(score: np.ndarray, geometry: np.ndarray) -> np.ndarray:
 
 
 def maps_to_boxes(folder: Path, by_lanms: bool = False) -> Job:
-    """A box's mean score above 0.75 is about as strict as the paper's best cell above 0.8."""
     samples = _samples(folder)
     network, views, scale = _network_and_views(samples)
-    decode = _numpy_and_lanms if by_lanms else lambda *maps: tfpipe.decode_maps(*maps, box_threshold=0.75).quads
+    decode = _numpy_and_lanms if by_lanms else lambda *maps: tfpipe.decode_maps(*maps).quads
     return _job(lambda maps: decode(*maps) / scale, list(map(network, views)), samples)
 
 
 def _files_to_boxes(title: str, folder: object, *more: Call) -> Table:
     rows = [
         Call("`Detector`", ours, folder),
-        Call("RapidOCR's detector, which finds lines", rapidocr, folder, peer="rapidocr_onnxruntime"),
+        Call("RapidOCR's detector, which finds lines", rapidocr, folder, peer="rapidocr"),
         *more,
         Call("the network alone", bare_network, folder, floor=True),
     ]
     return Table(f"File to boxes, {title}", rows)
 
 
+def _accuracy(name: str) -> Table:
+    folder = images.public_sets / name
+    peer = Call("RapidOCR's detector", rapidocr, folder, _ALL_PIXELS, peer="rapidocr")
+    return Table(f"Accuracy, {name}", [Call("`Detector`", ours, folder, _ALL_PIXELS), peer])
+
+
 TABLES = [
+    *map(_accuracy, _PUBLIC_SETS if "TFPIPE_TEST_DATA" in os.environ else ()),
     _files_to_boxes(
         "1280x720 photos",
         images.few_photos,
@@ -124,7 +140,8 @@ TABLES = [
         Call(
             "the `opencv` export in OpenCV", in_opencv, images.few_photos, images.opencv_models / "bundled.onnx", True
         ),
-        Call('`Detector(precision="float")`', ours, images.few_photos, "float"),
+        Call('`Detector(precision="float")`', ours, images.few_photos, _SCORED_PIXELS, {"precision": "float"}),
+        Call("`Detector(scales=1)`", ours, images.few_photos, _SCORED_PIXELS, {"scales": 1}, floor=True),
     ),
     _files_to_boxes("4000x3000 photos", images.large_photos),
     _files_to_boxes("PNG scans of 2,000 words", images.scans),

@@ -1,5 +1,6 @@
 """The labelled images, their shards and the models that the benchmarks read."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from random import Random
@@ -86,12 +87,14 @@ def scans(folder: Path, workspace: Workspace) -> None:
     """Grey A4 pages at 300 dpi as PNG, of 2,000 words each."""
     from PIL import Image, ImageDraw, ImageFont
 
-    from tfpipe.sources.synthetic import words
+    from tfpipe.sources.synthetic import Scenes
+    from tfpipe.sources.synthetic.stage import Stage
 
+    english = Scenes().scripts[0]
     for number in range(10):
         page, font, rng = Image.new("L", (2480, 3508), 238), ImageFont.load_default(28), Random(number)
         pen, quads, (x, y) = ImageDraw.Draw(page), [], (60, 60)
-        for word in words.prose(rng, 2500).split()[:2000]:
+        for word in Stage(rng, 0, english, english, ()).prose(2500).split()[:2000]:
             if x + font.getlength(word) > 2420:
                 x, y = 60, y + 41
             pen.text((x, y), word, 25, font)
@@ -121,6 +124,12 @@ def results(folder: Path, workspace: Workspace) -> None:
     """Result files for `photos`: their own labels."""
     for labels in workspace.path(photos).glob("gt_*.txt"):
         (folder / labels.name.replace("gt_", "res_")).symlink_to(labels)
+
+
+@made_once
+def public_sets(folder: Path, workspace: Workspace) -> None:
+    for name in ("icdar2015", "sroie", "validation"):
+        (folder / name).symlink_to(Path(os.environ["TFPIPE_TEST_DATA"], name).resolve())
 
 
 @made_once

@@ -12,9 +12,11 @@ import shapely
 from tfpipe.east.quads import signed_areas
 from tfpipe.errors import InputError
 from tfpipe.sources.images import read_image
-from tfpipe.sources.synthetic import Scenes, colours, fonts
+from tfpipe.sources.sample import Sample
+from tfpipe.sources.synthetic import Scenes, colours, fonts, scripts
 from tfpipe.sources.synthetic.labelling import label
 from tfpipe.sources.synthetic.lettering import Face, display_face
+from tfpipe.sources.synthetic.segments import SegmentFont
 from tfpipe.sources.synthetic.stage import Picture, box_corners, warp
 from tfpipe.sources.synthetic.surface import LEFT, Ink, Surface, display_ink
 
@@ -32,7 +34,7 @@ def blank(size=256):
 
 def plain_face(cap_px):
     path = next(path for path in fonts.bundled_fonts() if path.name == "DejaVuSans.ttf")
-    return Face(fonts.load_glyphs(path), cap_px)
+    return Face(fonts.load_font(path), cap_px)
 
 
 def test_a_scene_depends_on_its_seed_and_number_alone(samples):
@@ -46,6 +48,7 @@ def test_every_kind_and_size_of_text_appears(samples):
         "street.jpg",
         "graphic.jpg",
         "page.jpg",
+        "form.jpg",
         "receipt.jpg",
     }
     quads = np.concatenate([sample.quads[~sample.ignore] for sample in samples])
@@ -71,7 +74,9 @@ def test_lines_hold_the_same_words_on_the_same_picture(samples):
         assert lines.image == words.image
         assert set(words.texts) <= set(" ".join(lines.texts).split())
         outlines = shapely.union_all(shapely.polygons(lines.quads)).buffer(0.1)
-        assert shapely.covers(outlines, shapely.polygons(words.quads)).all()
+        # The rectangle round a bent word has empty corners, which the one round its line need not hold.
+        shapes = shapely.polygons(words.quads)
+        assert shapely.covers(outlines, shapely.centroid(shapes) if "street" in words.name else shapes).all()
     assert any(" " in text for text in Scenes(level="line")[2].texts)
 
 
@@ -139,20 +144,83 @@ def test_the_users_photos_are_the_backgrounds(tmp_path, samples):
     assert green > red + 80
 
 
+def test_a_labelled_photo_behind_a_scene_keeps_its_boxes(tmp_path, samples):
+    photo = np.zeros((300, 300, 3), np.uint8)
+    photo[140:160, 120:180] = 255
+    PIL.Image.fromarray(photo).save(tmp_path / "shop.png")
+    shop = Sample(
+        "shop.png", tmp_path / "shop.png", box_corners(np.array([(120, 140, 180, 160)])), np.array([False]), ("SHOP!",)
+    )
+    scenes, seen = Scenes(backgrounds=(shop,)), 0
+    for number in [number for number, sample in enumerate(samples) if "street" in sample.name][:8]:
+        scene = scenes[number]
+        if "SHOP!" in scene.texts and not scene.ignore[place := scene.texts.index("SHOP!")]:
+            (left, top), _, (right, bottom), _ = scene.quads[place].round().astype(int)
+            assert np.percentile(read_image(scene.image)[top:bottom, left:right], 20) > 120
+            seen += 1
+    assert seen >= 4
+
+
 def test_the_users_fonts_are_used_but_not_those_without_letters(tmp_path):
     folder = next(path for path in fonts.bundled_fonts() if path.name == "cmr10.ttf").parent
     shutil.copy(folder / "STIXSizOneSymReg.ttf", tmp_path)
-    with pytest.raises(InputError, match="no font with Latin letters"):
-        fonts.find_fonts(tmp_path)
+    with pytest.raises(InputError, match="none of the 1 fonts"):
+        Scenes(fonts=fonts.find_fonts(tmp_path))[0]
 
     shutil.copy(folder / "cmti10.ttf", tmp_path / "Mine.TTF")
-    found = fonts.find_fonts(tmp_path)
-    assert found == (tmp_path / "Mine.TTF",)
-    Scenes(fonts=found)[1]
-    misses = fonts.load_glyphs.cache_info().misses
-    fonts.load_glyphs(found[0])
-    assert fonts.load_glyphs.cache_info().misses == misses
+    used = Scenes(fonts=fonts.find_fonts(tmp_path)).scripts[0].fonts
+    assert used.count(tmp_path / "Mine.TTF") >= len(used) / 2
+    assert tmp_path / "STIXSizOneSymReg.ttf" not in used
 
     (tmp_path / "broken.otf").write_bytes(b"not a font")
     with pytest.raises(InputError, match=r"broken\.otf: cannot be read as a font"):
         fonts.find_fonts(tmp_path)
+
+
+@pytest.mark.parametrize("words", ["молоко хлеб", "火车站 花园", "سلام مدرسة", "किताब हिन्दी", "Straße smørbrød"])
+def test_the_users_words_are_drawn_in_any_script(tmp_path, words):
+    if scripts.needs_shaping(words) and not fonts.can_shape():
+        pytest.skip("Pillow finds no FriBiDi")
+    (tmp_path / "words.txt").write_text("\ufeff" + words.replace(" ", "\r\n\r\n"))
+    scenes = Scenes(size=256, words=scripts.read_words(tmp_path / "words.txt"))
+    drawn = {text.casefold() for number in range(10) for text in scenes[number].texts}
+    assert set(words.casefold().split()) <= drawn
+    assert not drawn & {"the", "and", "of"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("word".encode("utf-16"), "not UTF-8"), (b" \n-- \n", "no word"), ("ᠮᠣᠩ ፊደል".encode(), "no font has|FriBiDi")],
+)
+def test_words_that_cannot_be_drawn_are_refused(tmp_path, content, cause):
+    (tmp_path / "words.txt").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        Scenes(words=scripts.read_words(tmp_path / "words.txt"))[0]
+
+
+@pytest.mark.skipif(not fonts.can_shape(), reason="Pillow finds no FriBiDi")
+def test_arabic_is_joined_and_runs_from_the_right():
+    mask, boxes, _ = plain_face(40).render("سلم سلم", 0)
+    assert cv2.connectedComponents((mask > 100).astype(np.uint8))[0] - 1 == 2
+    assert boxes[0, 0] > boxes[1, 2]
+
+
+@pytest.mark.parametrize("kind", ["arch", "smile", "stack", "segments", "dots"])
+def test_bent_stacked_and_broken_words_lie_in_their_quads(kind):
+    sign, face = blank(400), plain_face(28)
+    if kind in ("arch", "smile"):
+        sign.write_on_arc("NORTH HARBOUR", face, Ink(WHITE), (200, 200), 130 if kind == "arch" else -130)
+    elif kind == "stack":
+        sign.write_stacked("HOTEL", face, Ink(WHITE), 200, 80)
+    elif kind == "segments":
+        sign.write("10:47.5", Face(SegmentFont(34, 6, 2), 50), Ink(WHITE), (20, 400), 200, LEFT)
+    else:
+        sign.write("LOT 4471", face, Ink(WHITE, dots_per_cap=7), (20, 400), 200, LEFT)
+
+    quads, ignore, _ = label(Picture(sign.pixels, [sign], 0, 95), "word")
+
+    ink, shapes = shapely.multipoints(np.argwhere(sign.pixels[..., 0] > 128)[:, ::-1] + 0.5), shapely.polygons(quads)
+    assert not ignore.any()
+    assert shapely.union_all(shapes).buffer(3).covers(ink)
+    # A segment of a circle fills two thirds of its rectangle.
+    assert (shapely.area(shapely.convex_hull(shapely.intersection(shapes, ink))) > 0.65 * shapely.area(shapes)).all()

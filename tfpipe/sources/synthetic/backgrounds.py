@@ -39,10 +39,10 @@ def labelled_background(rng: Random, photos: Sequence[Photo], width: int, height
     scale = min(pixels.shape[0] / height, pixels.shape[1] / width) * rng.uniform(0.45, 1)
     rows, columns = max(int(height * scale), 1), max(int(width * scale), 1)
     y, x = rng.randint(0, pixels.shape[0] - rows), rng.randint(0, pixels.shape[1] - columns)
-    image = np.asarray(cv2.resize(pixels[y : y + rows, x : x + columns], (width, height)))
+    image: Image = np.asarray(cv2.resize(pixels[y : y + rows, x : x + columns], (width, height)))
     if not isinstance(photo, Sample):
         return image, None
-    quads = np.float32((photo.quads / reduction - (x, y)) * (width / columns, height / rows))
+    quads = ((photo.quads / reduction - (x, y)) * (width / columns, height / rows)).astype(np.float32)
     is_cut = ((quads < 0) | (quads > (width, height))).any(axis=(1, 2))
     return image, Boxes(quads, photo.ignore | is_cut, photo.texts)
 

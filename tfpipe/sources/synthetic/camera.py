@@ -48,7 +48,7 @@ def add_sensor_noise(rng: Random, image: Image) -> None:
 def fax(rng: Random, image: Image, cap_px: float) -> None:
     """Copies in black and white only, so that strokes swell and merge, or thin out and break, and dust shows."""
     height, width = image.shape[:2]
-    fine = cv2.resize(image, None, fx=2, fy=rng.choice((2, 2, 2, 1)))
+    fine: Image = np.asarray(cv2.resize(image, None, fx=2, fy=rng.choice((2, 2, 2, 1))))
     cv2.GaussianBlur(fine, (0, 0), max(cap_px * rng.uniform(0.03, 0.09), 0.4), dst=fine)
     add_grain(rng, fine, rng.uniform(4, 22), rng.uniform(1, 3))
     add_grain(rng, fine, rng.uniform(2, 12), rng.uniform(30, 200))

@@ -32,7 +32,7 @@ _FREETYPE = threading.RLock()
 class Glyph(NamedTuple):
     """A character, or a whole word where letters join. Lengths are pixels of the largest level."""
 
-    levels: tuple[NDArray[np.uint8], ...]
+    levels: tuple[np.ndarray, ...]
     """Its coverage at full, half and quarter size, each flattened."""
     metrics: tuple[float, ...]
     """The largest level's width and height, the pen's x and y in it, and the advance."""

@@ -103,7 +103,7 @@ class Surface:
         strip.write(text, face, ink, (cap_px, cap_px + width), 1.8 * cap_px, LEFT)
         arc = Arc((cap_px + width / 2, 1.3 * cap_px), radius, centre)
         rows, columns = np.ogrid[: self.pixels.shape[0], : self.pixels.shape[1]]
-        x, y = (np.float32(places - 0.5) for places in arc.straighten(columns + 0.5, rows + 0.5))
+        x, y = ((places - 0.5).astype(np.float32) for places in arc.straighten(columns + 0.5, rows + 0.5))
         lay_over(self.pixels, np.asarray(cv2.remap(strip.pixels, x, y, cv2.INTER_LINEAR)), 0, 0)
         self.lines += [line._replace(arc=arc) for line in strip.lines]
 

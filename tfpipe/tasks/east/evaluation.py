@@ -1,5 +1,6 @@
 """`evaluate`: a detector, or its result files, against labelled images."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ def evaluate(
     plot: PathLike | None = None,
     images: PathLike | None = None,
     format: str | None = None,
+    classes: Sequence[str] | None = None,
     **detector_options: Any,
 ) -> Scoreboard:
     """`data` is labelled images or shards. With `results`, a folder or zip of ICDAR result files, no model is run."""
@@ -32,7 +34,7 @@ def evaluate(
         raise InputError("--results scores files that are there already; leave out the model and its options.")
     if plot is not None:
         check_picture_name(plot, _PLOT_SUFFIXES)
-    samples = read_samples(data, images=images, format=format)
+    samples = read_samples(data, images=images, format=format, classes=classes)
     if plot is not None:
         refuse_to_overwrite(plot, samples)
     if results is not None:

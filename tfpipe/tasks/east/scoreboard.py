@@ -1,53 +1,101 @@
 """Matches gathered over a data set: the scores, what kind of text is missed, and precision against recall."""
 
+import io
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfpipe.east.metric import match, scores_from_counts
+from tfpipe.east.metric import cover, match, scores_from_counts
 from tfpipe.east.quads import clockwise, fit_rectangles
 from tfpipe.east.types import Detections, Flags, FloatArray, Quads
-from tfpipe.files import atomic_path
+from tfpipe.output_folder import write_output
 
 _SIZE_EDGES_PX = (12, 16, 24, 32, 64)
 _ASPECT_EDGES = (2, 4, 8, 16)
+THRESHOLDS = (np.arange(100) / 100).astype(np.float32)
+
+Counts = Mapping[str, Any]
+"""Sums over images: `boxes`, and arrays with an entry for each of `THRESHOLDS`."""
+
+
+def count(quads: Quads, ignore: Flags, detections: Detections, thresholds: FloatArray = THRESHOLDS) -> Counts:
+    """One image's."""
+    # Best first, so that a box under a threshold takes no match from one above it.
+    detections = Detections._make(field[np.argsort(-detections.scores, kind="stable")] for field in detections)
+    scores = detections.scores
+    matches, coverage = match(quads, ignore, detections.quads), cover(quads, ignore, detections)
+    counted = {
+        "matched": scores[matches.correct],
+        "detections": scores[matches.counted],
+        "on_text": scores[coverage.on_text],
+        "judged": scores[coverage.counted],
+        "covered": coverage.found_at,
+    }
+    return {
+        "boxes": len(matches.found),
+        **{name: (own >= thresholds[:, None]).sum(axis=1) for name, own in counted.items()},
+    }
+
+
+def scores_at(counts: Counts, place: int) -> dict[str, float]:
+    """By IoU and by coverage, at one of the thresholds."""
+    own = {name: int(value if name == "boxes" else value[place]) for name, value in counts.items()}
+    precision, recall = own["on_text"] / max(own["judged"], 1), own["covered"] / max(own["boxes"], 1)
+    hmean = 2 * precision * recall / max(precision + recall, 1e-9)
+    coverage = {"coverage_precision": precision, "coverage_recall": recall, "coverage_hmean": hmean}
+    return scores_from_counts(own) | coverage
+
+
+def best_place(counts: Counts, least: float = 0) -> int:
+    """Of the threshold, from `least` up, with the best F by IoU."""
+    curve = [scores_at(counts, place)["hmean"] for place in range(len(THRESHOLDS))]
+    # Smoothed, since on a hundred images the highest single point is mostly luck.
+    smooth = np.convolve(np.pad(curve, 2, "edge"), (1, 2, 3, 2, 1), "valid") - 9 * (least > THRESHOLDS)
+    # Of equals the middle one, which has the most room on both sides.
+    equals = np.flatnonzero(smooth >= smooth.max() - 1e-9)
+    return int(equals[len(equals) // 2])
 
 
 @dataclass(frozen=True)
 class Scoreboard:
     images: int
-    detections: int
+    counts: Counts
+    """After those for `THRESHOLDS`, each array has one more entry, for the threshold in use."""
     sides: FloatArray
     """[boxes, 2]: each real box's shorter and longer side."""
     found: Flags
-    scores: FloatArray
-    """Of every detection that counts, those under the threshold too."""
-    correct: Flags
+    has_scores: bool
 
     @classmethod
     def of_image(cls, quads: Quads, ignore: Flags, detections: Detections, threshold: float) -> "Scoreboard":
-        confident = detections.scores >= threshold
-        every = match(quads, ignore, detections.quads)
-        chosen = every if confident.all() else match(quads, ignore, detections.quads[confident])
+        counts = count(quads, ignore, detections, np.append(THRESHOLDS, np.float32(threshold)))
+        # The protocol matches in the order of the results.
+        chosen = match(quads, ignore, detections.quads[detections.scores >= threshold])
+        counts["matched"][-1] = chosen.found.sum()
         sides = np.sort(fit_rectangles(clockwise(quads[~ignore]))[:, 2:4], axis=1)
-        curve = detections.scores[every.counted], every.correct[every.counted]
-        return cls(1, int(chosen.counted.sum()), sides, chosen.found, *curve)
+        return cls(1, counts, sides, chosen.found, bool((detections.scores != 1).any()))
 
     @classmethod
     def joined(cls, boards: "list[Scoreboard]") -> "Scoreboard":
-        images, detections, *arrays = zip(*(vars(board).values() for board in boards), strict=True)
-        return cls(sum(images), sum(detections), *map(np.concatenate, arrays))
+        images, counts, sides, found, has_scores = zip(*(vars(board).values() for board in boards), strict=True)
+        sums = {name: sum(own[name] for own in counts) for name in counts[0]}
+        return cls(sum(images), sums, np.concatenate(sides), np.concatenate(found), any(has_scores))
 
     def to_dict(self) -> dict[str, Any]:
-        counts = {"matched": int(self.found.sum()), "boxes": len(self.found), "detections": self.detections}
         short, long = self.sides.T
+        best = best_place(self.counts)
         return {
-            **scores_from_counts(counts),
+            **scores_at(self.counts, -1),
             "images": self.images,
-            **counts,
+            "matched": int(self.found.sum()),
+            "boxes": len(self.found),
+            "detections": int(self.counts["detections"][-1]),
+            "best_threshold": best / len(THRESHOLDS) if self.has_scores else None,
+            "best_hmean": scores_at(self.counts, best)["hmean"] if self.has_scores else None,
             "recall_by_size_px": self._recall_by(short, _SIZE_EDGES_PX),
             "recall_by_aspect": self._recall_by(long / np.maximum(short, 1), _ASPECT_EDGES),
         }
@@ -55,9 +103,12 @@ class Scoreboard:
     def __str__(self) -> str:
         result = self.to_dict()
         lines = [
-            "precision {precision:.6f}  recall {recall:.6f}  F {hmean:.6f}".format(**result),
-            "images: {images}, boxes found: {matched} of {boxes}, detections: {detections}".format(**result),
+            "precision {precision:.6f}  recall {recall:.6f}  F {hmean:.6f}",
+            "images: {images}, boxes found: {matched} of {boxes}, detections: {detections}",
+            "coverage: precision {coverage_precision:.3f}  recall {coverage_recall:.3f}  F {coverage_hmean:.3f}",
+            *["best threshold on these images: {best_threshold:.2f}, with F {best_hmean:.3f}"] * self.has_scores,
         ]
+        lines = [line.format(**result) for line in lines]
         for title, key in (("shorter side in pixels", "recall_by_size_px"), ("aspect ratio", "recall_by_aspect")):
             lines.append(f"recall by {title}:")
             lines += [f"  {name:>9}  {part['recall']:.3f} of {part['boxes']}" for name, part in result[key].items()]
@@ -66,20 +117,20 @@ class Scoreboard:
     def plot(self, path: Path) -> None:
         from matplotlib.figure import Figure
 
-        order = np.argsort(-self.scores, kind="stable")
-        # A threshold cannot part detections of equal score.
-        ends = np.flatnonzero(np.diff(self.scores[order], append=-1))
-        matched = np.cumsum(self.correct[order])[ends]
+        curve = [scores_at(self.counts, place) for place in np.flatnonzero(self.counts["detections"][:-1]).tolist()]
         result = self.to_dict()
         figure = Figure(figsize=(5, 5), layout="constrained")
         axes = figure.subplots()
-        axes.plot(matched / max(len(self.found), 1), matched / (ends + 1), label="at each box threshold")
+        axes.plot(
+            *([point[name] for point in curve] for name in ("recall", "precision")), label="at each box threshold"
+        )
         axes.plot(result["recall"], result["precision"], "o", label=f"as scored: F {result['hmean']:.3f}")
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
         axes.grid(alpha=0.3)
         axes.legend(loc="lower left")
-        with atomic_path(path) as staged:
-            figure.savefig(staged, dpi=120)
+        content = io.BytesIO()
+        figure.savefig(content, format=path.suffix[1:].lower(), dpi=120)
+        write_output(path, content.getvalue())
 
     def _recall_by(self, values: FloatArray, edges: tuple[int, ...]) -> dict[str, dict[str, float]]:
         inner = [f"{low}-{high}" for low, high in itertools.pairwise(edges)]

@@ -7,33 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.east.decode import Decoding, decode_maps
+from tfpipe.east.calibration import logit, sigmoid
+from tfpipe.east.decode import Decoding
 from tfpipe.east.draw import draw_quads
-from tfpipe.east.metric import match, scores_from_counts
 from tfpipe.east.sizing import OWN_SIZE
-from tfpipe.east.types import STRIDE, Detections
+from tfpipe.east.types import Detections
+from tfpipe.east.viewing import scaled
 from tfpipe.errors import InputError
 from tfpipe.estimator import Hook, Run
 from tfpipe.frameworks import keras
+from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
 from tfpipe.inference.model_file import FLOAT_FILE, ModelDescription
-from tfpipe.inference.onnx_graph import east_onnx
+from tfpipe.inference.network import Network
+from tfpipe.inference.onnx_graph import east_onnx, shifted_score, write_model
 from tfpipe.networks.east import build_east
 from tfpipe.networks.fast_layers import train_by_winograd
 from tfpipe.networks.weights import assign_weights
-from tfpipe.pipeline import RecordKey
+from tfpipe.parallel import map_in_order
 from tfpipe.records import Records
 from tfpipe.sources.counts import BoxCounts
-from tfpipe.tasks.batches import batches
-from tfpipe.tasks.east.dataset import crops_afresh, east_dataset, images_and_maps, sizing_of
+from tfpipe.tasks.east.dataset import crops_afresh, east_dataset
 from tfpipe.tasks.east.initial_weights import initial_weights
 from tfpipe.tasks.east.recipe import EastRecipe
-from tfpipe.tasks.east.schema import record_size
-from tfpipe.tasks.east.transforms import BOX_FEATURES, DetectorViews
+from tfpipe.tasks.east.scoreboard import THRESHOLDS, Counts, best_place, count, scores_at
+from tfpipe.tasks.east.transforms import record_image
 from tfpipe.tasks.task import Shard, Task, runs_on_tensorflow
 
-_EVALUATION_IMAGES = 2
+_PICTURES, _PICTURE_PX = 2, 1600
 _SLOW_TO_DECODE_BYTES = 1e6
-_BOX_THRESHOLDS = np.arange(50, 97) / 100
+_UNCALIBRATED = Decoding(cell_threshold=0.5, box_threshold=0.5)
 
 
 class EastTask(Task):
@@ -48,9 +50,8 @@ class EastTask(Task):
         # Stored maps of whole photos teach the network only the photos' own scale.
         sizing = OWN_SIZE if not self._fresh and crops_afresh(training, None) else recipe.sizing
         geometry = recipe.geometry or next(iter(training)).metadata["geometry"]
-        self._description = ModelDescription(recipe.backbone, geometry, sizing)
-        self._validation_sizing = sizing_of(validation, sizing)
-        self._views = DetectorViews(geometry, self._validation_sizing)
+        self._description = ModelDescription(recipe.backbone, geometry, sizing, _UNCALIBRATED)
+        self._pictured: dict[int, Detections] = {}
         self._initial_weights: Mapping[str, np.ndarray] = {}
 
     @property
@@ -98,64 +99,48 @@ class EastTask(Task):
             **reader_options,
         )
 
-    def eval_input(self, shard: Shard) -> Iterable[Any]:
-        options = {"shard": shard, "last_batch": "pad", "only": BOX_FEATURES, "transform": self._views}
-        return batches(self._validation, _EVALUATION_IMAGES, _with_weights, runs_on_tensorflow(), **options)
+    def validate(self, model: keras.Model, shard: Shard) -> Iterable[Counts]:
+        """By the `Detector` that the model's export will be, before its scores are calibrated."""
+        detector = Detector(Network(east_onnx(model, self._description).SerializeToString()))
+        index, shards = shard
 
-    def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]:
-        """Matches and detections at each box threshold."""
-        counts: dict[str, Any] = dict.fromkeys(("matched", "boxes", "detections"), 0)
-        for row, number in enumerate(labels["record"].tolist()):
+        def counts_of(number: int) -> Counts:
             record = self._validation[number]
-            scale = self._validation_sizing.scale_for(*record_size(record))
-            rows, columns = (int(np.ceil(side * scale / STRIDE)) for side in record_size(record))
-            quads, scores = _decoded(predictions, (row, slice(rows), slice(columns)))
-            matches = match(record["boxes/quads"], record["boxes/ignore"], quads / scale)
-            passes = scores >= _BOX_THRESHOLDS[:, None]
-            counts["matched"] += (passes & matches.correct).sum(axis=1)
-            counts["detections"] += (passes & matches.counted).sum(axis=1)
-            counts["boxes"] += len(matches.found)
-        return counts
+            found = detector.candidates(record_image(record))
+            if number < _PICTURES:
+                self._pictured[number] = found
+            return count(record["boxes/quads"], record["boxes/ignore"], found)
 
-    def summarize(self, counts: Mapping[str, Any]) -> Mapping[str, float]:
-        """At the box threshold that does best. The model that is exported next carries it."""
-        curve = [
-            scores_from_counts({"matched": matched, "boxes": counts["boxes"], "detections": detections})
-            for matched, detections in zip(counts["matched"], counts["detections"], strict=True)
-        ]
-        # Smoothed, since on a hundred images the highest single point is mostly luck.
-        smooth = np.convolve(np.pad([point["hmean"] for point in curve], 2, "edge"), (1, 2, 3, 2, 1), "valid")
-        # Of equals the middle one, which has the most room on both sides.
-        equals = np.flatnonzero(smooth >= smooth.max() - 1e-9)
-        best = equals[len(equals) // 2]
-        decoding = Decoding(box_threshold=float(_BOX_THRESHOLDS[best]))
-        self._description = dataclasses.replace(self._description, decoding=decoding)
-        return {**curve[best], "box_threshold": decoding.box_threshold}
+        return map_in_order(counts_of, range(index, len(self._validation), shards), IMAGES_AT_ONCE)
 
-    def export(self, model: keras.Model, folder: Path) -> None:
-        super().export(model, folder)
-        (folder / FLOAT_FILE).write_bytes(east_onnx(model, self._description).SerializeToString())
+    def summarize(self, counts: Counts) -> Mapping[str, float]:
+        """At the threshold that does best. Coverage rises before any box is exact enough to match, so the `loss`
+        that settles ties is what it lacks."""
+        best = best_place(counts, least=_UNCALIBRATED.cell_threshold)
+        scores = scores_at(counts, best)
+        return {**scores, "loss": 1 - scores["coverage_hmean"], "box_threshold": best / len(THRESHOLDS)}
+
+    def export(self, model: keras.Model, folder: Path, metrics: Mapping[str, float]) -> None:
+        """With its scores shifted, so that the threshold that did best becomes 0.5."""
+        shift = -float(logit(metrics["box_threshold"]))
+        decoding = Decoding(round(float(sigmoid(logit(_UNCALIBRATED.cell_threshold) + shift)), 6))
+        with shifted_score(model, shift):
+            super().export(model, folder, metrics)
+        write_model(
+            model, dataclasses.replace(self._description, decoding=decoding, score_shift=shift), folder / FLOAT_FILE
+        )
 
     def hooks(self) -> Sequence[Hook]:
-        numbers = range(min(len(self._validation), _EVALUATION_IMAGES))
-        batch = self._views([self._validation[n] for n in numbers], [RecordKey(0, 0, 0, n) for n in numbers])
-        return [_DetectionPictures(batch["images"])]
+        return [_DetectionPictures(self._validation, self._pictured)]
 
 
 class _DetectionPictures(Hook):
-    def __init__(self, images: np.ndarray) -> None:
-        self._images = images
+    def __init__(self, validation: Records, found: Mapping[int, Detections]) -> None:
+        self._validation, self._found = validation, found
 
     def after_evaluation(self, run: Run, metrics: Mapping[str, Any]) -> None:
-        predictions = run.predict(self._images)
-        for row, image in enumerate(self._images):
-            quads, scores = _decoded(predictions, row)
-            run.write_image(f"detections/{row}", draw_quads(image, quads[scores >= metrics["box_threshold"]]))
-
-
-def _decoded(predictions: Mapping[str, np.ndarray], cells: Any) -> Detections:
-    return decode_maps(predictions["score"][cells], predictions["geometry"][cells])
-
-
-def _with_weights(batch: dict[str, Any]) -> tuple[Any, ...]:
-    return *images_and_maps(batch), batch["valid"]
+        for number, (quads, scores) in self._found.items():
+            image = record_image(self._validation[number])
+            scale = min(_PICTURE_PX / max(image.shape), 1)
+            picture = draw_quads(scaled(image, scale), quads[scores >= metrics["box_threshold"]] * scale)
+            run.write_image(f"detections/{number}", picture)

@@ -1,6 +1,5 @@
 """EAST records to batches of images and maps, in NumPy. Both readers call these."""
 
-import abc
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from tfpipe.east.augment import Augmentation, Photo, Region, random_crop
 from tfpipe.east.maps import blank_maps, channels_of, make_maps
 from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import STRIDE, Geometry, Image, Maps
-from tfpipe.east.viewing import padded, rounded_up, scaled
+from tfpipe.east.viewing import padded, rounded_up
 from tfpipe.errors import InputError
 from tfpipe.pipeline import RecordKey
 from tfpipe.pipeline.array_pool import ArrayPool
@@ -95,50 +94,25 @@ class FreshCrops:
         return Photo(lambda region: self._decode_region(record, region), *record_size(record), *boxes)
 
 
-class _WholeImages(abc.ABC):
-    """Padded at the right and bottom to the batch's largest, rounded up to 32, with mask 0."""
+class StoredMaps:
+    """What `stored_batch` makes in TensorFlow ops, for where there is no TensorFlow.
+
+    Images are padded at the right and bottom to the batch's largest, rounded up to 32, with mask 0.
+    """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         self.outputs = _outputs(geometry, None)
 
-    @abc.abstractmethod
-    def _sample(self, record: Record) -> tuple[Image, Maps]: ...
-
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
-        images, image_maps = zip(*map(self._sample, records), strict=True)
+        images = [record_image(record) for record in records]
         height, width = (rounded_up(max(image.shape[axis] for image in images)) for axis in (0, 1))
         maps = blank_maps((height, width), self._geometry, (len(records),))
         maps.mask[:] = 0
-        for row, own in enumerate(image_maps):
-            for batch_map, own_map in zip(maps, own, strict=True):
+        for row, record in enumerate(records):
+            for batch_map, own_map in zip(maps, stored_maps(record, self._geometry), strict=True):
                 batch_map[row, : own_map.shape[0], : own_map.shape[1]] = own_map
         return {"images": np.stack([padded(image, height, width) for image in images]), **maps._asdict()}
-
-
-class StoredMaps(_WholeImages):
-    """What `stored_batch` makes in TensorFlow ops, for where there is no TensorFlow."""
-
-    def _sample(self, record: Record) -> tuple[Image, Maps]:
-        return record_image(record), stored_maps(record, self._geometry)
-
-
-class DetectorViews(_WholeImages):
-    """Images at the scale that `Detector` will see them, with each one's `record` number for the metric."""
-
-    def __init__(self, geometry: Geometry, sizing: Sizing) -> None:
-        super().__init__(geometry)
-        self._sizing = sizing
-        self.outputs["record"] = Feature("int32")
-
-    def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
-        return {**super().__call__(records, keys), "record": np.array([key.record for key in keys], np.int32)}
-
-    def _sample(self, record: Record) -> tuple[Image, Maps]:
-        scale = self._sizing.scale_for(*record_size(record))
-        image = scaled(record_image(record), scale)
-        size = image.shape[0], image.shape[1]
-        return image, make_maps(record["boxes/quads"] * scale, record["boxes/ignore"], size, self._geometry)
 
 
 def _outputs(geometry: Geometry, side: int | None) -> dict[str, Feature]:

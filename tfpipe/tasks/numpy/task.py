@@ -54,8 +54,8 @@ class NumpyTask(Task):
     def summarize(self, counts: Mapping[str, Any]) -> Mapping[str, float]:
         return {"accuracy": counts["correct"] / counts["rows"]}
 
-    def export(self, model: keras.Model, folder: Path) -> None:
-        super().export(model, folder)
+    def export(self, model: keras.Model, folder: Path, metrics: Mapping[str, float]) -> None:
+        super().export(model, folder, metrics)
         if not runs_on_tensorflow():
             model.save_weights(folder / "model.weights.h5")
 

@@ -1,0 +1,59 @@
+"""The rectangles of an image that are worth the network's time at one scale."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from tfpipe.east.types import Image, Quads
+
+_BLOCK_PX = 16
+"""Regions are made of blocks of this side, in the pixels that the network sees."""
+_FLAT_LEVELS = 2
+_FLAT_MARGIN_BLOCKS = 3
+_BOX_MARGIN_PX = 20
+
+
+class Region(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def detailed_regions(image: Image, scale: float) -> list[Region]:
+    """All of the image but its stretches of one flat colour."""
+    block = _BLOCK_PX / scale
+    rows, columns = _grid_shape(image, block)
+    # Four samples to a block's side still show the thinnest stroke, as a change in their mean.
+    small = cv2.resize(image, (4 * columns, 4 * rows), interpolation=cv2.INTER_AREA)
+    edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > _FLAT_LEVELS
+    blocks = edges.view(np.uint8).reshape(rows, 4, -1).max(axis=1).reshape(rows, columns, -1).max(axis=2)
+    return _rectangles(cv2.dilate(blocks, np.ones((2 * _FLAT_MARGIN_BLOCKS + 1,) * 2, np.uint8)), block, image)
+
+
+def regions_around(quads: Quads, image: Image, scale: float) -> list[Region]:
+    block, margin = _BLOCK_PX / scale, _BOX_MARGIN_PX / scale
+    blocks = np.zeros(_grid_shape(image, block), np.uint8)
+    bounds = np.hstack([np.floor((quads.min(axis=1) - margin) / block), np.ceil((quads.max(axis=1) + margin) / block)])
+    for left, top, right, bottom in bounds.clip(0).astype(int).tolist():
+        blocks[top:bottom, left:right] = 1
+    return _rectangles(blocks, block, image)
+
+
+def _grid_shape(image: Image, block: float) -> tuple[int, int]:
+    return int(-(-image.shape[0] // block)), int(-(-image.shape[1] // block))
+
+
+def _rectangles(blocks: np.ndarray, block: float, image: Image) -> list[Region]:
+    """Rectangles that hold the marked blocks and do not touch each other."""
+    while True:
+        *_, statistics, _ = cv2.connectedComponentsWithStats(blocks)
+        parts = statistics[1:].tolist()
+        if all(area == width * height for _, _, width, height, area in parts):
+            break
+        for x, y, width, height, _ in parts:
+            blocks[y : y + height, x : x + width] = 1
+    limits = image.shape[1::-1] * 2
+    corners = (np.array((x, y, x + width, y + height)) * block for x, y, width, height, _ in parts)
+    return [Region(*np.minimum(own.round(), limits).astype(int).tolist()) for own in corners]
