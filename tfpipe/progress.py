@@ -17,11 +17,15 @@ _SECONDS_BETWEEN_LINES = 15
 _LONGEST_SILENCE_SECS = 20
 
 
-class _Pulse:
-    """What the process is doing, innermost last, and when its progress was last shown."""
+class _Pulse(logging.Handler):
+    """What the process is doing, innermost last, and when it last logged a line or moved a bar."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.activities: list[str] = []
+        self.shown_at = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
         self.shown_at = time.monotonic()
 
     def beat_until(self, done: threading.Event) -> None:
@@ -41,6 +45,7 @@ def doing(activity: str) -> Iterator[None]:
     """For work that cannot count its progress: a line says "still `activity`" whenever it has long been silent."""
     done = threading.Event()
     if not _PULSE.activities and _logger.isEnabledFor(logging.INFO):
+        logging.getLogger("tfpipe").addHandler(_PULSE)
         threading.Thread(target=_PULSE.beat_until, args=(done,), daemon=True).start()
     _PULSE.activities.append(activity)
     try:
@@ -48,6 +53,8 @@ def doing(activity: str) -> Iterator[None]:
     finally:
         _PULSE.activities.remove(activity)
         done.set()
+        if not _PULSE.activities:
+            logging.getLogger("tfpipe").removeHandler(_PULSE)
 
 
 class Advance(Protocol):
@@ -100,7 +107,7 @@ class _Lines:
         now = time.monotonic()
         if now - self._last_line < _SECONDS_BETWEEN_LINES:
             return
-        self._last_line = _PULSE.shown_at = now
+        self._last_line = now
         state = str(self._done)
         if self._total and self._done > self._done_at_start:
             seconds = (now - self._started) / (self._done - self._done_at_start) * max(self._total - self._done, 0)

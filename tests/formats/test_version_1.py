@@ -7,6 +7,7 @@ import pytest
 
 import tfpipe
 from tfpipe.networks.east import build_east
+from tfpipe.tasks import training
 
 STORED = Path(__file__).parent / "version_1"
 
@@ -43,6 +44,11 @@ def test_a_whole_run_resumes_with_its_best_export_curves_and_journal(tmp_path):
     assert tfpipe.train(STORED / "rows", run, max_steps=5)["export"] == export
     assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert (run / "metrics.jsonl").read_text().startswith('{"loss": 2.5')
+
+
+def test_a_detectors_saved_recipe_keeps_its_values_though_settings_have_come_and_gone():
+    recipe = training._saved_recipe(training.default_recipe("east"), STORED / "east_recipe.toml")
+    assert (recipe.max_steps, recipe.optimizer.learning_rate, recipe.step.freeze_batch_norm) == (40, 1.5e-3, False)
 
 
 def test_east_keeps_the_order_that_checkpoints_and_the_names_that_model_files_rely_on():

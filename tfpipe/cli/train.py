@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tfpipe.cli.options import FormatOption, ImagesOption, MaxStepsOption, MinutesOption, SkipBadFlag
+from tfpipe.cli.options import ClassesOption, FormatOption, ImagesOption, MaxStepsOption, MinutesOption, SkipBadFlag
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 from tfpipe.errors import InputError
 
@@ -32,6 +32,7 @@ def command(
     seed: Annotated[int | None, typer.Option(help="Of the first weights, the order and the crops.")] = None,
     images: ImagesOption = None,
     label_format: FormatOption = None,
+    classes: ClassesOption = None,
     skip_bad: SkipBadFlag = False,
     data_service: Annotated[str | None, typer.Option(help="HOST:PORT of a tf.data service to read through.")] = None,
     as_json: JsonFlag = False,
@@ -59,7 +60,7 @@ def command(
         augmentation=given(sizes=size) or None,
         optimizer=given(learning_rate=learning_rate) or None,
     )
-    reading = given(images=images, format=label_format, skip_bad=skip_bad, data_service=data_service)
+    reading = given(images=images, format=label_format, classes=classes, skip_bad=skip_bad, data_service=data_service)
     result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **reading, **settings, **lengths)
     report(result, _summary(result), as_json)
 

@@ -37,7 +37,8 @@ class InputPosition:
             return self._open_at(state.position)
         source = self._open_at(0)
         fingerprint = self._fingerprint(source)
-        if self._workers.gather(self._is_same(source, fingerprint))[0]:
+        # The checkpoint's fingerprint is of the chief's shard.
+        if self._workers.gather(self._workers.is_chief and self._is_same(source, fingerprint))[0]:
             state.input_fingerprint = fingerprint
             if not source.seeks:
                 source.skip(state.position)

@@ -1,7 +1,7 @@
 """A recipe: every setting of a training run. Files and flags are laid over the task's default."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,13 +58,13 @@ def with_settings(recipe: _Recipe, settings: Mapping[str, Any]) -> _Recipe:
     return updated(recipe, settings)
 
 
-def with_file(recipe: _Recipe, path: Path) -> _Recipe:
+def with_file(recipe: _Recipe, path: Path, upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> _Recipe:
     if not path.is_file():
         raise InputError(f"{path}: no such recipe file.")
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise InputError(f"{path}: is over 1 MiB, which no recipe is.")
     try:
-        return with_settings(recipe, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return with_settings(recipe, upgrade(tomllib.loads(path.read_text(encoding="utf-8-sig"))))
     except UnicodeDecodeError:
         raise InputError(f"{path}: is not UTF-8 text, as TOML must be; save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpipe import estimator as estimators
 from tfpipe.bundled import MODELS_FOLDER
+from tfpipe.east import sizing
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import check_identity, peek_state
 from tfpipe.estimator.exporters import exported_evaluation
@@ -48,6 +49,7 @@ def train(
     recipe: PathLike | None = None,
     images: PathLike | None = None,
     format: str | None = None,
+    classes: Sequence[str] | None = None,
     skip_bad: bool = False,
     data_service: str | None = None,
     **settings: Any,
@@ -66,10 +68,10 @@ def train(
 
     with estimators.lock_model_dir(model_dir):
         default, resumes = default_recipe(task_name), _claim(model_dir, task_name)
-        saved = with_file(default, model_dir / RECIPE_FILE) if resumes and (model_dir / RECIPE_FILE).exists() else None
+        saved = _saved_recipe(default, model_dir / RECIPE_FILE) if resumes else None
         resolved = as_asked(saved or default)
 
-        label_options = {"images": images, "format": format, "skip_bad": skip_bad}
+        label_options = {"images": images, "format": format, "classes": classes, "skip_bad": skip_bad}
         opened = open_training_data(task_name, weights, val, model_dir, label_options)
         _logger.info(
             "%d records to train on and %d to validate on; building the model",
@@ -97,6 +99,16 @@ def _claim(model_dir: Path, task_name: str) -> bool:
         if state is None:
             OutputFolder(model_dir).check(RECIPE_FILE)
     return state is not None
+
+
+def _saved_recipe(default: Recipe, path: Path) -> Recipe | None:
+    """A setting that came after the run began has its default, and an earlier scale rule gives way to today's."""
+
+    def upgrade(values: dict[str, Any]) -> dict[str, Any]:
+        stored = values.get("sizing")
+        return values | {"sizing": sizing.upgraded(stored)} if isinstance(stored, dict) else values
+
+    return with_file(default, path, upgrade) if path.exists() else None
 
 
 def _starts_trained(recipe: Recipe, data: TrainingData) -> bool:
