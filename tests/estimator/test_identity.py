@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import tfpipe
 from tests.estimator import toys
 from tfpipe.errors import InputError
 from tfpipe.estimator import BestExporter, Estimator, EvalSpec, RunConfig, StepSettings, TrainSpec, train_and_evaluate
@@ -115,6 +116,18 @@ FORMS = {
 def test_another_input_is_read_whole_and_the_same_one_goes_on(linear, form):
     assert steps_taken(linear.train(form(numbered(0)), steps=8), form(numbered(100))) == 12
     assert steps_taken(linear.train(form(numbered(0)), steps=8), form(numbered(0))) == 4
+
+
+def test_a_reader_goes_on_in_its_own_records_and_starts_others_from_the_beginning(linear, tmp_path):
+    def reader(name):
+        return lambda start_batch: tfpipe.read(tmp_path / name, 4, shuffle=True, start_batch=start_batch).map(
+            lambda batch: (batch["x"] + tf.random.normal(()), batch["y"])
+        )
+
+    for name, first in (("a", 0), ("b", 100)):
+        tfpipe.write(dict(zip("xy", toys.rows(first, 48), strict=True)), tmp_path / name)
+    assert steps_taken(linear.train(reader("a"), steps=8), reader("a")) == 4
+    assert steps_taken(linear.train(reader("a"), steps=8), reader("b")) == 12
 
 
 def test_an_input_that_can_be_read_only_once_loses_no_batch_to_the_comparison(linear):
