@@ -55,7 +55,7 @@ def test_an_older_checkpoint_is_evaluated_under_its_name(trained):
     older = trained.model_dir / "checkpoints/step-00000020.safetensors"
     metrics = trained.evaluate(toys.held_out, checkpoint_path=older, name="older")
     assert metrics["loss"] > trained.evaluate(toys.held_out)["loss"]
-    assert [line["step"] for line in toys.journal(trained.model_dir, "eval_older")] == [20]
+    assert [line["step"] for line in toys.logged_metrics(trained.model_dir, "eval_older")] == [20]
 
 
 def test_predictions_come_singly_or_in_batches(trained):
@@ -136,13 +136,13 @@ def test_evaluations_come_at_fixed_steps_and_at_the_last(tmp_path):
     result = train_and_evaluate(estimator, *specs)
     assert diary.entries == ["begin", 1, 2, "evaluated 2", 3, "evaluated 3", "end"]
     assert train_and_evaluate(estimator, *specs) == result
-    assert len(toys.journal(tmp_path, "eval")) == 2
+    assert len(toys.logged_metrics(tmp_path, "eval")) == 2
 
 
 def test_throttling_leaves_evaluations_out_but_never_the_last(tmp_path):
     eval_spec = EvalSpec(toys.held_out, every_steps=1, throttle_secs=3600)
     train_and_evaluate(Estimator(toys.linear, tmp_path), TrainSpec(toys.endless, 5), eval_spec)
-    assert [line["step"] for line in toys.journal(tmp_path, "eval")] == [1, 5]
+    assert [line["step"] for line in toys.logged_metrics(tmp_path, "eval")] == [1, 5]
 
 
 def test_the_seed_decides_the_first_weights(tmp_path):

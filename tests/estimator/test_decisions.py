@@ -53,7 +53,7 @@ def test_the_rate_drops_on_each_plateau_across_a_restart(tmp_path):
     with pytest.raises(toys.CrashError):
         run(Estimator(toys.linear, tmp_path, config), [3, 2], 12, [toys.AtStep(5)])
     run(Estimator(toys.linear, tmp_path, config), [2, 2, 2, 2], 12)
-    rates = [line["learning_rate"] for line in toys.journal(tmp_path, "train")]
+    rates = [line["learning_rate"] for line in toys.logged_metrics(tmp_path, "train")]
     assert rates == pytest.approx([0.1, 0.1, 0.1, 0.05, 0.05, 0.025])
     assert toys.saved(tmp_path)["optimizer/1"] == pytest.approx(0.025)
 

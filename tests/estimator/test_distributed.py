@@ -36,7 +36,9 @@ def one(tmp_path_factory):
 @pytest.mark.parametrize("loss", ["keras", "own"])
 def test_two_workers_match_one_on_the_same_records(two, one, loss):
     toys.assert_close(toys.saved(two / loss), toys.saved(one / loss), 1e-5)
-    assert toys.journal(two / loss, "train")[0]["loss"] == pytest.approx(toys.journal(one / loss, "train")[0]["loss"])
+    assert toys.logged_metrics(two / loss, "train")[0]["loss"] == pytest.approx(
+        toys.logged_metrics(one / loss, "train")[0]["loss"]
+    )
 
 
 def test_two_devices_match_one_on_the_same_records(one, tmp_path):
@@ -55,7 +57,7 @@ def test_all_workers_stop_where_the_shortest_input_ends(two):
 
 
 def test_only_the_chief_writes(two):
-    assert [line["step"] for line in toys.journal(two / "unbroken", "train")] == [2, 4, 6, 8, 10, 12]
+    assert [line["step"] for line in toys.logged_metrics(two / "unbroken", "train")] == [2, 4, 6, 8, 10, 12]
     assert len(list((two / "unbroken/tensorboard/train").iterdir())) == 1
 
 

@@ -188,7 +188,7 @@ def test_a_warm_start_that_no_step_beats_is_the_best_export_even_after_a_crash(t
     with pytest.raises(toys.CrashError):
         train_and_export(tmp_path / "run", [5], [toys.AtStep(1)], warm_start_from=start.model_dir)
     train_and_export(tmp_path / "run", [3, 4], warm_start_from=start.model_dir)
-    assert [(line["step"], line["score"]) for line in toys.journal(tmp_path / "run", "eval")] == [
+    assert [(line["step"], line["score"]) for line in toys.logged_metrics(tmp_path / "run", "eval")] == [
         (0, 5),
         (1, 3),
         (2, 4),

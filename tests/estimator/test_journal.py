@@ -30,7 +30,7 @@ def test_tensorboard_reads_scalars_and_pictures_without_the_steps_taken_twice(tm
     training, evaluation = (
         EventAccumulator(str(tmp_path / "tensorboard" / kind)).Reload() for kind in ("train", "eval")
     )
-    losses = {line["step"]: pytest.approx(line["loss"]) for line in toys.journal(tmp_path, "train")}
+    losses = {line["step"]: pytest.approx(line["loss"]) for line in toys.logged_metrics(tmp_path, "train")}
     assert [(event.step, event.value) for event in training.Scalars("loss")] == [(n, losses[n]) for n in (2, 4, 6)]
     assert evaluation.Scalars("mae")[-1].value == pytest.approx(metrics["mae"])
     assert [event.step for event in evaluation.Images("red")] == [3, 6]

@@ -30,7 +30,9 @@ def test_a_killed_run_ends_bit_identical_and_logs_each_step_once(unbroken, tmp_p
     jobs.everything(tmp_path)
     assert_same_run(tmp_path, unbroken)
     for kind in ("train", "eval"):
-        lines = [[(line["step"], line["loss"]) for line in toys.journal(run, kind)] for run in (tmp_path, unbroken)]
+        lines = [
+            [(line["step"], line["loss"]) for line in toys.logged_metrics(run, kind)] for run in (tmp_path, unbroken)
+        ]
         assert lines[0] == lines[1]
 
 

@@ -51,7 +51,7 @@ def test_clipping_limits_the_norm_of_all_gradients_together(tmp_path, limit, mov
     train(tmp_path, [(np.ones((2, 3)), np.ones((2, 1)))], zeros, clip_norm=limit)
     weights = np.concatenate([array.ravel() for array in toys.saved(tmp_path, "weights").values()])
     assert np.linalg.norm(weights) == pytest.approx(moved)
-    assert toys.journal(tmp_path, "train")[0]["gradient_norm"] == pytest.approx(4.0)
+    assert toys.logged_metrics(tmp_path, "train")[0]["gradient_norm"] == pytest.approx(4.0)
 
 
 def test_gradient_noise_has_its_deviation(tmp_path):
@@ -72,7 +72,7 @@ def test_frozen_batch_norm_keeps_and_uses_its_statistics_and_still_learns_its_sc
     assert (mean.tolist(), variance.tolist()) == ([0] * 3, [1] * 3)
     assert (scale != 1).all()
     after_one_small_step = estimator.evaluate(lambda: [(x + 10, y)])["loss"]
-    assert toys.journal(tmp_path, "train")[0]["loss"] == pytest.approx(after_one_small_step, rel=0.05)
+    assert toys.logged_metrics(tmp_path, "train")[0]["loss"] == pytest.approx(after_one_small_step, rel=0.05)
 
 
 def test_a_non_finite_step_changes_nothing_and_is_counted(tmp_path, caplog):
@@ -81,7 +81,7 @@ def test_a_non_finite_step_changes_nothing_and_is_counted(tmp_path, caplog):
     batches = [first, first, second, spoilt(second), second, second]
     train(tmp_path / "spoilt", batches, normalised, moving_average=0.9, accumulate=2)
     toys.assert_close(toys.saved(tmp_path / "spoilt"), toys.saved(tmp_path / "clean"))
-    lines = toys.journal(tmp_path / "spoilt", "train")
+    lines = toys.logged_metrics(tmp_path / "spoilt", "train")
     assert [line["skipped_steps"] for line in lines] == [0, 1, 1]
     assert lines[1]["loss"] is None
     assert "step 2 was not finite" in caplog.text

@@ -66,7 +66,7 @@ def files_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def journal(model_dir, kind):
+def logged_metrics(model_dir, kind):
     lines = map(json.loads, (Path(model_dir) / "metrics.jsonl").read_text().splitlines())
     return [line for line in lines if line["kind"] == kind]
 

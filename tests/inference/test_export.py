@@ -7,7 +7,7 @@ import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
 from tfpipe.inference.export import int8, opencv
-from tfpipe.inference.export.formats import Source
+from tfpipe.inference.export.formats import FloatModel
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, read_weights
@@ -88,7 +88,7 @@ def test_the_model_file_holds_the_keras_network_and_gives_its_weights_back(tmp_p
 
 def test_the_int8_stem_is_the_same_function_but_for_the_grey_that_pads_it(tmp_path):
     folded = int8.with_rewritten_stem(
-        Source(find_model(None, "float"), ModelDescription(), {}), tmp_path / "folded.onnx"
+        FloatModel(find_model(None, "float"), ModelDescription(), {}), tmp_path / "folded.onnx"
     )
     assert "Mul" not in [node.op_type for node in folded.graph.node[:9]]
     image = read_image(Scenes()[1].image)

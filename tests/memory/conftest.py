@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tfpipe.memory.readings import Reading
-from tfpipe.memory.recording import Recording, Run
+from tfpipe.memory.recording import Recording, RecordingHeader
 
 MIB = 1 << 20
 
@@ -32,6 +32,6 @@ def recording_of():
             rss = level["held"] + 50 * MIB
             extra = {"rss": rss, "trimmed": rss, "epoch_end": ends, "tensorflow": tensorflow}
             readings.append(Reading(100 * step / steps, step, epoch - ends, **level, **extra))
-        return Recording(Run(name, 4096 * MIB, 1024), readings)
+        return Recording(RecordingHeader(name, 4096 * MIB, 1024), readings)
 
     return make

@@ -16,7 +16,7 @@ import pytest
 
 from tfpipe.memory import allocator
 from tfpipe.memory.holders import find_bound, find_chain
-from tfpipe.memory.objects import live_objects, take_tally
+from tfpipe.memory.objects import count_objects, live_objects
 from tfpipe.memory.readings import read_from_inside, read_from_outside
 from tfpipe.memory.recorder import Recorder
 
@@ -62,9 +62,9 @@ def test_gpu_memory_is_asked_of_a_framework_that_has_started(monkeypatch):
 
 
 def test_a_census_weighs_what_the_collector_does_not_track():
-    before = take_tally(live_objects(), [])
+    before = count_objects(live_objects(), [])
     kept = [{0: (bytes(MIB),)}, {"k" * 2 * MIB: 0}, np.ones(3 * MIB, np.uint8)[:1]]
-    grown = take_tally(live_objects(), []).sizes - before.sizes
+    grown = count_objects(live_objects(), []).sizes - before.sizes
     assert [round(grown[name] / MIB) for name in ("bytes", "str", "ndarray")] == [1, 2, len(kept)]
 
 

@@ -24,7 +24,7 @@ def test_a_recording_cut_by_a_kill_is_read_and_can_be_resumed(path, recording_of
     path.write_bytes(path.read_bytes()[:-1000])
     assert len(load_recording(path).readings) > 90
     append_recording(path, recording_of(name="resumed"))
-    assert load_recording(path).run.name == "resumed"
+    assert load_recording(path).header.name == "resumed"
 
 
 def test_version_1_stays_readable(tmp_path):

@@ -68,7 +68,7 @@ def test_the_file_is_readable_while_the_loop_runs_and_a_second_run_keeps_the_fir
     first = path.read_text()
     Watcher(path, name="second").step(8)
     assert path.read_text().startswith(first)
-    assert load_recording(path).run.name == "second"
+    assert load_recording(path).header.name == "second"
 
 
 @pytest.mark.parametrize("fails_from_the_start", [True, False])

@@ -29,8 +29,12 @@ def plan_of(records, **order):
 def batches_of(plan, limit=None):
     """Each batch as (epoch, record) pairs."""
     return [
-        [(epoch, record) for epoch, records in plan.take(0, run.first, run.rows_a_batch) for record in records.tolist()]
-        for run in itertools.islice(plan.runs(1), limit)
+        [
+            (epoch, record)
+            for epoch, records in plan.take(0, chunk.first, chunk.rows_a_batch)
+            for record in records.tolist()
+        ]
+        for chunk in itertools.islice(plan.chunks(1), limit)
     ]
 
 
@@ -134,10 +138,10 @@ def test_a_mix_follows_its_weights_and_resumes_far_ahead():
         order = Order(100, shuffle=True, epochs=None, start_batch=start_batch)
         return Plan([Extent(70, KIB), Extent(30, KIB)], order, [3, 1])
 
-    slots = mix(0).sources(next(mix(0).runs(2000)))
+    slots = mix(0).sources(next(mix(0).chunks(2000)))
     assert np.mean(slots == 0) == pytest.approx(0.75, abs=0.005)
     resumed = mix(1310)
-    assert np.array_equal(resumed.sources(next(resumed.runs(2))), slots[131_000:131_200])
+    assert np.array_equal(resumed.sources(next(resumed.chunks(2))), slots[131_000:131_200])
     assert [resumed.position(source, 1310) for source in (0, 1)] == np.bincount(slots[:131_000]).tolist()
 
 

@@ -48,7 +48,7 @@ def test_two_workers_share_the_epochs_and_the_evaluation_and_only_the_chief_spea
     chief, other = toys.finish_all([start_training(*arguments, TF_CONFIG=each) for each in toys.two_worker_configs()])
     assert "evaluation at step 24" in chief
     assert other == ""
-    shared = toys.journal(tmp_path, "eval")[-1]
+    shared = toys.logged_metrics(tmp_path, "eval")[-1]
     cli("train", rows, "--model-dir", tmp_path)
     alone = load_latest(tmp_path).state.evaluations[-1]
     assert (alone["accuracy"], alone["loss"]) == pytest.approx((shared["accuracy"], shared["loss"]), rel=1e-5)
@@ -74,6 +74,6 @@ def test_east_trains_on_jax_without_tensorflow_and_tensorflow_agrees(cli, tmp_pa
     tiny = ("--init", "none", "--size", 64, "--batch-size", 2, "--max-steps", 1)
     toys.finish(start_training(*arguments, *tiny, KERAS_BACKEND="jax"))
     assert (tmp_path / "run/export/best/current/model.onnx").exists()
-    on_jax = toys.journal(tmp_path / "run", "eval")[-1]["loss"]
+    on_jax = toys.logged_metrics(tmp_path / "run", "eval")[-1]["loss"]
     assert "already done" in cli("train", *arguments).stdout
     assert load_latest(tmp_path / "run").state.evaluations[-1]["loss"] == pytest.approx(on_jax, rel=1e-4)

@@ -11,7 +11,7 @@ from tfpipe.cli.options import Shards
 from tfpipe.cli.output import JsonFlag, report
 
 if TYPE_CHECKING:
-    from tfpipe.records.inspection import Summary
+    from tfpipe.records.inspection import DataSetSummary
 
 
 def command(
@@ -37,7 +37,7 @@ def command(
     report(result, "\n\n".join(_text(summary, record) for summary in summaries.values()), as_json)
 
 
-def _text(summary: "Summary", record: int) -> str:
+def _text(summary: "DataSetSummary", record: int) -> str:
     from rich.filesize import decimal
 
     sizes = ", ".join(f"{name} {decimal(size)}" for name, size in summary.record_bytes.items())

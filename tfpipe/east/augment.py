@@ -18,7 +18,7 @@ from tfpipe.east.warping import warp
 from tfpipe.errors import InputError
 from tfpipe.requirements import require_between
 
-Region = tuple[slice, slice]
+PixelSlices = tuple[slice, slice]
 """Rows and columns of a photo."""
 
 MAX_CROP_PX = 4096
@@ -66,7 +66,7 @@ class Augmentation:
 class Photo(NamedTuple):
     """Pixels come through `read(region)`, so that a decoder can skip what a crop does not need."""
 
-    read: Callable[[Region], Image]
+    read: Callable[[PixelSlices], Image]
     height: int
     width: int
     quads: Quads

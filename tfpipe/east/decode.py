@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tfpipe.compiling import compiled
 from tfpipe.east.calibration import logit, sigmoid
 from tfpipe.east.grouping import group_cells
-from tfpipe.east.overlap import suppress
+from tfpipe.east.overlap import non_max_suppression
 from tfpipe.east.quads import direction, first_corner
 from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
 from tfpipe.errors import InputError
@@ -91,7 +91,7 @@ def decode_cells(cells: Cells, box_threshold: float) -> Detections:
 
 
 def without_repeats(detections: Detections, strengths: FloatArray) -> Detections:
-    keep = suppress(detections.quads, strengths, _MAX_IOU, _MAX_COVERED)
+    keep = non_max_suppression(detections.quads, strengths, _MAX_IOU, _MAX_COVERED)
     return Detections(detections.quads[keep], detections.scores[keep])
 
 

@@ -112,7 +112,7 @@ def _is_within(centres: FloatArray, box: int, lows: FloatArray, highs: FloatArra
     return lows[other, 0] <= centres[box, 0] <= highs[other, 0] and lows[other, 1] <= centres[box, 1] <= highs[other, 1]
 
 
-def suppress(quads: Quads, strengths: FloatArray, max_iou: float, max_covered: float) -> Flags:
+def non_max_suppression(quads: Quads, strengths: FloatArray, max_iou: float, max_covered: float) -> Flags:
     """Non-maximum suppression: [n] flags of the quads to keep. From the strongest down, one goes if a kept quad
     overlaps it by more than `max_iou`, or covers more than the share `max_covered` of it."""
     order = np.argsort(-strengths, kind="stable")

@@ -1,4 +1,4 @@
-"""A batch as the compiled functions take it: a flat list of arrays, and a layout that says how to nest them."""
+"""A batch as the compiled functions take it: a flat list of arrays, and a structure that says how to nest them."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ import numpy as np
 from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
 
-Batch = tuple[Any, Any, Any]  # x, y, sample_weight
+UnpackedBatch = tuple[Any, Any, Any]  # x, y, sample_weight
 Shapes = tuple[tuple[int | None, ...], ...]
 
 
-def unpack(batch: Any) -> Batch:
+def unpack(batch: Any) -> UnpackedBatch:
     """`x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)` -> all three, with None for those left out."""
     parts = batch if isinstance(batch, tuple | list) else (batch,)
     if not 1 <= len(parts) <= 3:
@@ -49,8 +49,8 @@ def _leaf_to_numpy(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Equal layouts share a compiled function."""
+class BatchStructure:
+    """Equal structures share a compiled function."""
 
     description: str
     shapes: Shapes
@@ -58,7 +58,7 @@ class Layout:
     label_keys: tuple[str, ...] | None = field(compare=False)
 
     @classmethod
-    def of(cls, batch: Batch) -> "Layout":
+    def of(cls, batch: UnpackedBatch) -> "BatchStructure":
         # A dict of labels may hold more than numbers, for `metric_fn` alone.
         y = batch[1]
         label_keys = tuple(key for key in y if _is_numeric(y[key])) if isinstance(y, dict) else None
@@ -67,13 +67,13 @@ class Layout:
         shapes = shapes_of(_flatten(kept))
         return cls(f"{structure} of ranks {list(map(len, shapes))}", shapes, structure, label_keys)
 
-    def with_shapes(self, shapes: Shapes) -> "Layout":
+    def with_shapes(self, shapes: Shapes) -> "BatchStructure":
         return self if shapes == self.shapes else dataclasses.replace(self, shapes=shapes)
 
-    def flatten(self, batch: Batch) -> list[Any]:
+    def flatten(self, batch: UnpackedBatch) -> list[Any]:
         return _flatten(_keep_labels(batch, self.label_keys))
 
-    def nest(self, leaves: Sequence[Any]) -> Batch:
+    def nest(self, leaves: Sequence[Any]) -> UnpackedBatch:
         remaining = iter(leaves)
         slots = keras.tree.flatten(self.structure)
         return keras.tree.pack_sequence_as(self.structure, [slot and next(remaining) for slot in slots])
@@ -82,7 +82,7 @@ class Layout:
     def dtypes(self) -> list[str]:
         return [dtype for dtype in keras.tree.flatten(self.structure) if dtype]
 
-    def symbolic(self) -> Batch:
+    def symbolic(self) -> UnpackedBatch:
         return self.nest([keras.KerasTensor(*leaf) for leaf in zip(self.shapes, self.dtypes, strict=True)])
 
 
@@ -90,7 +90,7 @@ def shapes_of(leaves: Sequence[Any]) -> Shapes:
     return tuple([tuple(leaf.shape) for leaf in leaves])
 
 
-def _flatten(batch: Batch) -> list[Any]:
+def _flatten(batch: UnpackedBatch) -> list[Any]:
     return [_as_array(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None]
 
 
@@ -104,7 +104,7 @@ def _dtype(array: Any) -> str:
     return "string" if is_text else keras.backend.standardize_dtype(array.dtype)
 
 
-def _keep_labels(batch: Batch, keys: tuple[str, ...] | None) -> Batch:
+def _keep_labels(batch: UnpackedBatch, keys: tuple[str, ...] | None) -> UnpackedBatch:
     x, y, sample_weight = batch
     return batch if keys is None else (x, {key: y[key] for key in keys}, sample_weight)
 

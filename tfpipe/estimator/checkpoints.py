@@ -43,7 +43,7 @@ class State:
     skipped_in_a_row: int = 0
     loss_scale: float = 2.0**15  # used under float16 only
     steps_at_this_scale: int = 0
-    layout: str = ""
+    layout: str = ""  # the `description` of the batch structure that the step was traced for
     shapes: Any = None  # those the step was traced for: another trace may round differently
     inputs: Any = None
     identity: dict[str, Any] = field(default_factory=dict)

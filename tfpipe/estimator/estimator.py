@@ -24,7 +24,7 @@ from tfpipe.estimator.exporters import write_export, write_saved_model
 from tfpipe.estimator.history import Metrics
 from tfpipe.estimator.hooks import Hook
 from tfpipe.estimator.inputs import Input
-from tfpipe.estimator.journal import Journal
+from tfpipe.estimator.journal import MetricsLog
 from tfpipe.estimator.lock import lock_model_dir
 from tfpipe.estimator.loop import Loop
 from tfpipe.estimator.model_folder import claim_model_dir
@@ -65,7 +65,7 @@ class Estimator:
         self._workers = backend().connect(self.config)
         self._warm_start = None if warm_start_from is None else Path(warm_start_from)
         self._models = ModelPair(model_fn, self.params, self.config, self._workers, self._warm_start)
-        self._journal = Journal(self.model_dir)
+        self._metrics_log = MetricsLog(self.model_dir)
 
     @property
     def is_chief(self) -> bool:
@@ -119,7 +119,7 @@ class Estimator:
         metrics["global_step"] = checkpoint.state.step
         if self.is_chief and list_checkpoints(self.model_dir):
             try:
-                self._journal.write_evaluation(name, metrics)
+                self._metrics_log.write_evaluation(name, metrics)
             except OSError as error:
                 _logger.warning("the evaluation was not written down: %s", error)
         return metrics

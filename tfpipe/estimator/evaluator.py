@@ -9,7 +9,7 @@ import numpy as np
 from tfpipe.errors import InputError
 from tfpipe.estimator import keras_internals
 from tfpipe.estimator.backend import backend
-from tfpipe.estimator.batches import Batch, Layout, count_rows, shapes_of, to_numpy, unpack, widen
+from tfpipe.estimator.batches import BatchStructure, UnpackedBatch, count_rows, shapes_of, to_numpy, unpack, widen
 from tfpipe.estimator.history import Metrics
 from tfpipe.estimator.inputs import Input
 from tfpipe.estimator.models import forward, without_extra_labels
@@ -21,7 +21,7 @@ from tfpipe.frameworks import keras
 class Evaluator:
     def __init__(self, model: Any) -> None:
         self.model = model
-        self._functions: dict[tuple[str, Layout], Callable[..., Any]] = {}
+        self._functions: dict[tuple[str, BatchStructure], Callable[..., Any]] = {}
 
     def predict(self, batches: Iterable[Any]) -> Iterator[Any]:
         inputs = ((unpack(batch)[0], None, None) for batch in batches)
@@ -72,25 +72,27 @@ class Evaluator:
             variable.assign(np.sum(values, axis=0).astype(variable.dtype))
         return _plain(self.model.get_metrics_result())
 
-    def _run(self, function: Callable[[Batch], Any], batches: Iterable[Batch]) -> Iterator[tuple[Batch, int, Any]]:
+    def _run(
+        self, function: Callable[[UnpackedBatch], Any], batches: Iterable[UnpackedBatch]
+    ) -> Iterator[tuple[UnpackedBatch, int, Any]]:
         # Every pass widens its shapes afresh, so its result does not depend on what ran before it.
-        layout = None
+        structure = None
         for batch in batches:
-            layout = layout or Layout.of(batch)
-            leaves = layout.flatten(batch)
-            layout = layout.with_shapes(widen(layout.shapes, shapes_of(leaves)))
-            key = (function.__name__, layout)
+            structure = structure or BatchStructure.of(batch)
+            leaves = structure.flatten(batch)
+            structure = structure.with_shapes(widen(structure.shapes, shapes_of(leaves)))
+            key = (function.__name__, structure)
             if key not in self._functions:
                 if function == self._test:
                     self.model.optimizer = None  # or Keras would build its slots too
-                    keras_internals.build_losses_and_metrics(self.model, self._for_keras(layout.symbolic()))
-                self._functions[key] = backend().compile_inference(function, self.model, layout, leaves)
+                    keras_internals.build_losses_and_metrics(self.model, self._for_keras(structure.symbolic()))
+                self._functions[key] = backend().compile_inference(function, self.model, structure, leaves)
             yield batch, count_rows(leaves), self._functions[key](*leaves)
 
-    def _predict(self, batch: Batch) -> Any:
+    def _predict(self, batch: UnpackedBatch) -> Any:
         return forward(self.model, batch[0], training=False)
 
-    def _test(self, batch: Batch) -> tuple[Any, Any]:
+    def _test(self, batch: UnpackedBatch) -> tuple[Any, Any]:
         x, y, sample_weight = batch = self._for_keras(batch)
         predictions = self._predict(batch)
         # Keras weighs these by the batch's size only where that is static, so they are read for each batch.
@@ -101,11 +103,11 @@ class Evaluator:
         self.model.compute_metrics(x, y, predictions, sample_weight=sample_weight)
         return {"loss": loss, **{tracker.name: tracker.result() for tracker in trackers}}, predictions
 
-    def _for_keras(self, batch: Batch) -> Batch:
+    def _for_keras(self, batch: UnpackedBatch) -> UnpackedBatch:
         return without_extra_labels(self.model, batch)
 
 
-def _without_padding(batch: Batch) -> Batch | None:
+def _without_padding(batch: UnpackedBatch) -> UnpackedBatch | None:
     """Cuts the rows of weight 0 off, so that no loss or metric need know about them. None if no row is left."""
     if batch[2] is None:
         return batch

@@ -5,7 +5,7 @@ import time
 from typing import Any, NamedTuple, Self
 
 from tfpipe.errors import InputError
-from tfpipe.estimator.batches import Layout, count_rows, shapes_of, unpack, widen
+from tfpipe.estimator.batches import BatchStructure, count_rows, shapes_of, unpack, widen
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.inputs import Input
 from tfpipe.estimator.position import InputPosition
@@ -13,25 +13,25 @@ from tfpipe.estimator.specs import RunConfig, TrainSpec
 from tfpipe.estimator.workers import Workers
 
 
-class Group(NamedTuple):
-    layout: Layout
+class StepBatches(NamedTuple):
+    structure: BatchStructure
     batches: list[list[Any]]  # this worker's, flat
     rows: list[int]
     all_rows: int  # of every worker
     seconds_waited: float
 
 
-class Groups:
+class StepInput:
     """Reads on from the position in `state`."""
 
     def __init__(self, spec: TrainSpec, params: Any, config: RunConfig, workers: Workers, state: State) -> None:
         self._config, self._workers, self._state = config, workers, state
         self._position = InputPosition(spec, params, config.tf_random_seed, workers, state)
-        self._layout: Layout | None = None
+        self._structure: BatchStructure | None = None
         self._input: Input | None = None
         self.stop_reasons: list[Any] = []
 
-    def next(self, stop_reason: Any = None) -> Group | None:
+    def next(self, stop_reason: Any = None) -> StepBatches | None:
         """None once any worker's input has ended, or any has a reason to stop; `stop_reasons` then lists those."""
         is_first = self._input is None
         group = self._agree(stop_reason)
@@ -46,32 +46,32 @@ class Groups:
         self._state.position = 0
         return self.next()
 
-    def _agree(self, stop_reason: Any) -> Group | None:
+    def _agree(self, stop_reason: Any) -> StepBatches | None:
         replicas, state = self._workers.local_replicas, self._state
         started = time.perf_counter()
         self._input = self._input or self._position.open()
         wanted = 0 if stop_reason else self._config.step.accumulate * replicas
         batches = list(map(unpack, itertools.islice(self._input, wanted)))
         seconds_waited = time.perf_counter() - started
-        if batches and self._layout is None:
-            self._layout = Layout.of(batches[0])
-            if self._layout.description == state.layout:
-                self._layout = self._layout.with_shapes(widen(None, state.shapes))
-        flat = [self._layout.flatten(batch) for batch in batches] if self._layout else []
+        if batches and self._structure is None:
+            self._structure = BatchStructure.of(batches[0])
+            if self._structure.description == state.layout:
+                self._structure = self._structure.with_shapes(widen(None, state.shapes))
+        flat = [self._structure.flatten(batch) for batch in batches] if self._structure else []
         own = (stop_reason, [count_rows(leaves) for leaves in flat], [shapes_of(leaves) for leaves in flat])
         reasons, rows, shapes = zip(*self._workers.gather(own), strict=True)
         self.stop_reasons = [reason for reason in reasons if reason]
         count = min(map(len, rows)) // replicas * replicas
-        if not count or self._layout is None:
+        if not count or self._structure is None:
             return None
         if not all(map(all, rows)):
             raise InputError(f"training batch {state.position} has no rows; filter empty batches out.")
         # All workers trace at the same steps, or their collective ops would no longer pair up.
         for batch_shapes in (each for of_worker in shapes for each in of_worker):
-            if batch_shapes != self._layout.shapes:
-                self._layout = self._layout.with_shapes(widen(self._layout.shapes, batch_shapes))
+            if batch_shapes != self._structure.shapes:
+                self._structure = self._structure.with_shapes(widen(self._structure.shapes, batch_shapes))
         all_rows = sum(sum(of_worker[:count]) for of_worker in rows)
-        return Group(self._layout, flat[:count], own[1][:count], all_rows, seconds_waited)
+        return StepBatches(self._structure, flat[:count], own[1][:count], all_rows, seconds_waited)
 
     def close(self) -> None:
         if self._input:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.estimator.batches import Batch, Layout
+from tfpipe.estimator.batches import BatchStructure, UnpackedBatch
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.update import Controls, Update
 from tfpipe.estimator.workers import Workers, own_shard
@@ -33,7 +33,7 @@ class Step:
         self._apply_sums = jax.jit(self._apply_sums_purely, donate_argnums=0)
 
     def __call__(
-        self, layout: Layout, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
+        self, structure: BatchStructure, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
     ) -> np.ndarray:
         """Flat batches, and each one's share of the loss -> `Update.measure`."""
         # Copies, since the step consumes its buffers and two variables may share one.
@@ -41,7 +41,7 @@ class Step:
         self._values = None
         for leaves, weight in zip(batches, weights, strict=True):
             vector = np.array([*controls, weight], np.float32)
-            values, result = self._take_batch(values, layout.with_shapes(()), list(map(np.asarray, leaves)), vector)
+            values, result = self._take_batch(values, structure.with_shapes(()), list(map(np.asarray, leaves)), vector)
         if self._update.settings.accumulate > 1:
             values, result = self._apply_sums(values, vector)
         self._values = values
@@ -53,14 +53,14 @@ class Step:
             variable.assign(value)
         self._values = None
 
-    def _take_batch_purely(self, values: list[Any], layout: Layout, leaves: list[Any], vector: Any) -> Any:
+    def _take_batch_purely(self, values: list[Any], structure: BatchStructure, leaves: list[Any], vector: Any) -> Any:
         update = self._update
         positions = {id(variable): position for position, variable in enumerate(self._variables)}
         trained_at = [positions[id(weight)] for weight in update.trained]
 
         def weighted_loss(trained: list[Any]) -> Any:
             replaced = dict(enumerate(values)) | dict(zip(trained_at, trained, strict=True))
-            changed, loss = _purely(self._variables, list(replaced.values()), update.loss, layout.nest(leaves))
+            changed, loss = _purely(self._variables, list(replaced.values()), update.loss, structure.nest(leaves))
             return loss * vector[-1], changed
 
         (loss, changed), gradients = jax.value_and_grad(weighted_loss, has_aux=True)([values[at] for at in trained_at])
@@ -84,7 +84,7 @@ class Step:
 
 
 def compile_inference(
-    function: Callable[[Batch], Any], model: Any, layout: Layout, example: list[Any]
+    function: Callable[[UnpackedBatch], Any], model: Any, structure: BatchStructure, example: list[Any]
 ) -> Callable[..., Any]:
     """`function` of a nested batch -> the same of its flat arrays. It may update the model's metrics."""
     metrics = model.metrics_variables
@@ -92,7 +92,7 @@ def compile_inference(
 
     @jax.jit
     def pure(values: list[Any], leaves: list[Any]) -> Any:
-        changed, result = _purely(variables, values, function, layout.nest(leaves))
+        changed, result = _purely(variables, values, function, structure.nest(leaves))
         return changed[: len(metrics)], result
 
     def run(*leaves: Any) -> Any:

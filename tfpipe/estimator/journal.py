@@ -27,7 +27,7 @@ def evaluation_kind(name: str | None) -> str:
     return f"eval_{name}" if name else "eval"
 
 
-class Journal:
+class MetricsLog:
     """Each line and event is in the file when its call returns. `kind` is the TensorBoard run."""
 
     def __init__(self, model_dir: Path) -> None:

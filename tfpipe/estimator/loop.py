@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import Checkpoint, State, save_checkpoint
 from tfpipe.estimator.evaluator import Evaluator
-from tfpipe.estimator.groups import Group, Groups
+from tfpipe.estimator.groups import StepBatches, StepInput
 from tfpipe.estimator.hooks import Hook
 from tfpipe.estimator.model_pair import ModelPair
 from tfpipe.estimator.models import describe_inputs
@@ -91,7 +91,7 @@ class Loop:
             _logger.info("training for %d steps", run.max_steps)
         if state.step and not (state.evaluations and state.evaluations[-1]["global_step"] == state.step):
             self._evaluate_if_due(run)
-        with Groups(self._train_spec, self._params, self._config, self._workers, state) as groups:
+        with StepInput(self._train_spec, self._params, self._config, self._workers, state) as groups:
             while state.step < max_steps:
                 started = time.perf_counter()
                 group = groups.next(self._signal.number or (run.stop_requested and _REQUESTED))
@@ -108,13 +108,13 @@ class Loop:
                     self._save()
         return False
 
-    def _step(self, run: Run, group: Group, started: float) -> None:
+    def _step(self, run: Run, group: StepBatches, started: float) -> None:
         state = self._state
         if self._trainer is None:
-            self._trainer = self._models.trainer(group.layout, self._checkpoint)
+            self._trainer = self._models.trainer(group.structure, self._checkpoint)
             self._checkpoint = None
             if self._eval_spec and self._eval_spec.at_start and not state.step and not state.evaluations:
-                state.inputs = describe_inputs(group.layout)
+                state.inputs = describe_inputs(group.structure)
                 self._evaluate(run, self._eval_spec)
         # An error inside the step may leave the variables half updated.
         self._has_unsaved_work = state.is_finished = False

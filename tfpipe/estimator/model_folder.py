@@ -6,7 +6,7 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.curves import CURVES_FILE
 from tfpipe.estimator.exporters import exports_of_other_runs
-from tfpipe.estimator.journal import Journal
+from tfpipe.estimator.journal import MetricsLog
 from tfpipe.output_folder import OutputFolder, inside
 
 
@@ -20,7 +20,7 @@ def claim_model_dir(model_dir: Path, state: State | None) -> None:
             f"{others[0]}: is an export {finding}. Put that run's checkpoints back to resume it, or move "
             f"{model_dir / 'export'} away, or use another model folder."
         )
-    Journal(model_dir).check()
+    MetricsLog(model_dir).check()
     folder = OutputFolder(model_dir)
     # A run that began in checkpoint format 1 drew its curves before there was a ledger.
     if state and state.run_id is None and folder.source_of(CURVES_FILE) is None:

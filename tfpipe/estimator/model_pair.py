@@ -7,7 +7,7 @@ from typing import Any
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import hardware, models
-from tfpipe.estimator.batches import Layout
+from tfpipe.estimator.batches import BatchStructure
 from tfpipe.estimator.checkpoints import Checkpoint, load_checkpoint, load_latest
 from tfpipe.estimator.evaluator import Evaluator
 from tfpipe.estimator.specs import RunConfig
@@ -32,15 +32,15 @@ class ModelPair:
         self._is_untouched = False
         self._loaded: Checkpoint | None = None
 
-    def trainer(self, layout: Layout, checkpoint: Checkpoint | None) -> Trainer:
+    def trainer(self, structure: BatchStructure, checkpoint: Checkpoint | None) -> Trainer:
         """At the checkpoint, or else at the first step."""
-        inputs = models.describe_inputs(layout)
+        inputs = models.describe_inputs(structure)
         if self._trainer is None or not (checkpoint or self._is_untouched):
             model = self._make_for_training(inputs)
             if checkpoint is None and self._warm_start_from:
                 _warm_start(model, self._warm_start_from)
             seed = self._workers.gather(random.Random(self._config.tf_random_seed).getrandbits(30))[0]
-            self._trainer = Trainer(model, layout, self._config, self._workers, seed)
+            self._trainer = Trainer(model, structure, self._config, self._workers, seed)
         self._is_untouched = False
         if checkpoint:
             self._trainer.restore(checkpoint)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import hardware, keras_internals
-from tfpipe.estimator.batches import Batch, Layout
+from tfpipe.estimator.batches import BatchStructure, UnpackedBatch
 from tfpipe.estimator.checkpoints import Arrays
 from tfpipe.estimator.inputs import call_with_declared
 from tfpipe.frameworks import keras
@@ -36,9 +36,9 @@ class ModelMaker:
         return model
 
 
-def describe_inputs(layout: Layout) -> Any:
+def describe_inputs(structure: BatchStructure) -> Any:
     """A batch's `x` as JSON, with a text such as "float32 8 250" for each array."""
-    x = layout.symbolic()[0]
+    x = structure.symbolic()[0]
     return keras.tree.map_structure(lambda leaf: " ".join(map(str, (leaf.dtype, *leaf.shape))), x, none_is_leaf=False)
 
 
@@ -74,7 +74,7 @@ def forward(model: Any, x: Any, training: bool) -> Any:
     return keras.tree.map_structure(lambda leaf: leaf[:count], outputs, none_is_leaf=False)
 
 
-def without_extra_labels(model: Any, batch: Batch) -> Batch:
+def without_extra_labels(model: Any, batch: UnpackedBatch) -> UnpackedBatch:
     """Keras's own loss and metrics refuse a dict of labels with entries that no output is named for."""
     x, y, sample_weight = batch
     if isinstance(y, dict) and type(model).compute_loss is keras.Model.compute_loss and hasattr(model, "output_names"):

@@ -1,4 +1,4 @@
-"""What a person sees of a run: progress, the journal, and a warning if memory leaks."""
+"""What a person sees of a run: progress, the metrics log, and a warning if memory leaks."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ import psutil
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.curves import draw_curves
 from tfpipe.estimator.history import Metrics
-from tfpipe.estimator.journal import TRAINING, Journal, evaluation_kind
+from tfpipe.estimator.journal import TRAINING, MetricsLog, evaluation_kind
 from tfpipe.estimator.specs import EvalSpec, RunConfig
 from tfpipe.estimator.trainer import StepResult
 from tfpipe.memory import Watcher
@@ -27,7 +27,7 @@ _NOTE = "loss {loss:.4g}, {examples_per_second:,.1f} examples/s, input wait {inp
 
 
 @dataclass
-class _Window:
+class _RunningSums:
     """Sums over the steps since some figures were last given."""
 
     steps: int = 0
@@ -72,8 +72,8 @@ class Monitor:
         self._model_dir, self._config, self._state, self._is_chief = model_dir, config, state, is_chief
         self._evaluation_name = eval_spec.name if eval_spec else None
         self._kinds = [TRAINING, *([evaluation_kind(eval_spec.name)] if eval_spec else [])]
-        self._journal = Journal(model_dir)
-        self._line, self._summary, self._note = _Window(), _Window(), _Window()
+        self._metrics_log = MetricsLog(model_dir)
+        self._line, self._summary, self._note = _RunningSums(), _RunningSums(), _RunningSums()
         self._bar = contextlib.ExitStack()
         self._advance: Advance | None = None
 
@@ -81,7 +81,7 @@ class Monitor:
     def showing(self, max_steps: int | None) -> Iterator[None]:
         if self._is_chief:
             has_begun = self._state.step or self._state.evaluations
-            self._journal.rewind(self._state.step if has_begun else -1, self._kinds)
+            self._metrics_log.rewind(self._state.step if has_begun else -1, self._kinds)
         recording = self._model_dir / "memory.jsonl" if self._is_chief else None
         self._max_steps = max_steps
         self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
@@ -105,29 +105,29 @@ class Monitor:
         self._write(step % self._config.log_step_count_steps == 0, step % self._config.save_summary_steps == 0)
         note = ""
         if self._note.seconds >= _SECONDS_BETWEEN_NOTES:
-            note, self._note = _NOTE.format(**self._note.figures(self._state)), _Window()
+            note, self._note = _NOTE.format(**self._note.figures(self._state)), _RunningSums()
         self._advance(count, note)
 
     def after_evaluation(self, metrics: Metrics) -> None:
         if self._is_chief:
-            self._journal.write_evaluation(self._evaluation_name, metrics)
+            self._metrics_log.write_evaluation(self._evaluation_name, metrics)
             numbers = (f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
             _logger.info("evaluation at step %d: %s", self._state.step, ", ".join(numbers))
 
     def write_image(self, tag: str, pixels: Any) -> None:
         if self._is_chief:
-            self._journal.write_image(self._kinds[-1], self._state.step, tag, pixels)
+            self._metrics_log.write_image(self._kinds[-1], self._state.step, tag, pixels)
 
     def finish(self) -> None:
         if self._is_chief:
             self._write(True, True)
-            draw_curves(self._journal.read(), self._model_dir)
+            draw_curves(self._metrics_log.read(), self._model_dir)
 
     def _write(self, line: bool, summary: bool) -> None:
         state = self._state
         if line and self._line.steps:
-            self._journal.write_line(TRAINING, state.step, self._line.figures(state))
-            self._line = _Window()
+            self._metrics_log.write_line(TRAINING, state.step, self._line.figures(state))
+            self._line = _RunningSums()
         if summary and self._summary.steps:
-            self._journal.write_scalars(TRAINING, state.step, self._summary.figures(state))
-            self._summary = _Window()
+            self._metrics_log.write_scalars(TRAINING, state.step, self._summary.figures(state))
+            self._summary = _RunningSums()

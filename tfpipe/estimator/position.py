@@ -8,7 +8,7 @@ import google_crc32c
 import numpy as np
 
 from tfpipe.estimator.backend import backend
-from tfpipe.estimator.batches import Layout, unpack
+from tfpipe.estimator.batches import BatchStructure, unpack
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.inputs import Input
 from tfpipe.estimator.specs import TrainSpec
@@ -87,7 +87,7 @@ class InputPosition:
             batches = map(unpack, source.peek())
             return [
                 source.description,
-                *(_checksum(leaf) for each in batches for leaf in Layout.of(each).flatten(each)),
+                *(_checksum(leaf) for each in batches for leaf in BatchStructure.of(each).flatten(each)),
             ]
         except BaseException:
             source.close()

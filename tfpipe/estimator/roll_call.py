@@ -12,7 +12,7 @@ _RETRY_SECS = 0.2
 _GREETING_SECS = 5
 
 
-def wait_for_all(addresses: list[str], own: int, timeout_secs: float) -> None:
+def wait_for_workers(addresses: list[str], own: int, timeout_secs: float) -> None:
     """The chief counts the others in on its own port, which it then leaves to TensorFlow."""
     host, _, port = addresses[0].rpartition(":")
     deadline = time.monotonic() + timeout_secs

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.estimator.batches import Batch, Layout
+from tfpipe.estimator.batches import BatchStructure, UnpackedBatch
 from tfpipe.estimator.tf_workers import Strategy
 from tfpipe.estimator.tf_workers import connect as connect
 from tfpipe.estimator.update import Controls, Update
@@ -29,32 +29,32 @@ class Step:
         self._watched = workers.watched if isinstance(workers, Strategy) else contextlib.nullcontext
         self._is_alone = not isinstance(workers, Strategy)
         self._vector = tf.TensorSpec([_CONTROLS + self._replicas])
-        self._functions: dict[Layout, Callable[..., Any]] = {}
+        self._functions: dict[BatchStructure, Callable[..., Any]] = {}
 
     def __call__(
-        self, layout: Layout, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
+        self, structure: BatchStructure, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
     ) -> np.ndarray:
         """Flat batches, one for each replica in turn, and each one's share of the loss -> `Update.measure`."""
         with self._watched():
-            if layout not in self._functions:
-                self._functions[layout] = self._compile(layout, batches[0])
+            if structure not in self._functions:
+                self._functions[structure] = self._compile(structure, batches[0])
             for start in range(0, len(batches), self._replicas):
                 turn = slice(start, start + self._replicas)
                 vector = np.array([*controls, *weights[turn]], np.float32)
-                result = self._functions[layout](vector, *(leaf for batch in batches[turn] for leaf in batch))
+                result = self._functions[structure](vector, *(leaf for batch in batches[turn] for leaf in batch))
             return np.asarray(result if self._update.settings.accumulate == 1 else self._apply_sums(vector))
 
     def release(self) -> None:
         """The variables are always current here."""
 
-    def _compile(self, layout: Layout, example: list[Any]) -> Callable[..., Any]:
+    def _compile(self, structure: BatchStructure, example: list[Any]) -> Callable[..., Any]:
         def step(vector: Any, *leaves: Any) -> Any:
             def for_replica(context: Any) -> Any:
                 replica = context.replica_id_in_sync_group % self._replicas
                 return leaves[replica * len(example) : (replica + 1) * len(example)], vector[_CONTROLS + replica]
 
             def differentiate(own_leaves: Any, weight: Any) -> Any:
-                return self._differentiate(layout.nest(own_leaves), weight)
+                return self._differentiate(structure.nest(own_leaves), weight)
 
             own = self._strategy.experimental_distribute_values_from_function(for_replica)
             loss_and_gradients = self._strategy.run(differentiate, own)
@@ -63,9 +63,9 @@ class Step:
             return self._strategy.run(self._update.accumulate, (loss_and_gradients,))
 
         # XLA compiles anew for every shape, so it gets only batches whose shapes have not varied.
-        is_static = all(None not in shape for shape in layout.shapes)
+        is_static = all(None not in shape for shape in structure.shapes)
         use_xla = self._is_alone and is_static and self._update.model.jit_compile
-        return _trace(step, [self._vector, *_specs(layout, example) * self._replicas], self._update.model, use_xla)
+        return _trace(step, [self._vector, *_specs(structure, example) * self._replicas], self._update.model, use_xla)
 
     @functools.cached_property
     def _apply_sums(self) -> Callable[..., Any]:
@@ -74,7 +74,7 @@ class Step:
 
         return _trace(apply_sums, [self._vector], self._update.model)
 
-    def _differentiate(self, batch: Batch, weight: Any) -> list[Any]:
+    def _differentiate(self, batch: UnpackedBatch, weight: Any) -> list[Any]:
         with tf.GradientTape() as tape:
             loss = self._update.loss(batch) * weight
         sources = [weight.value for weight in self._update.trained]
@@ -109,10 +109,10 @@ class Step:
 
 
 def compile_inference(
-    function: Callable[[Batch], Any], model: Any, layout: Layout, example: list[Any]
+    function: Callable[[UnpackedBatch], Any], model: Any, structure: BatchStructure, example: list[Any]
 ) -> Callable[..., Any]:
     """`function` of a nested batch -> the same of its flat arrays. It may update the model's metrics."""
-    return _trace(lambda *leaves: function(layout.nest(leaves)), _specs(layout, example), model)
+    return _trace(lambda *leaves: function(structure.nest(leaves)), _specs(structure, example), model)
 
 
 def _trace(function: Callable[..., Any], specs: list[Any], model: Any, use_xla: bool = False) -> Callable[..., Any]:
@@ -123,10 +123,10 @@ def _trace(function: Callable[..., Any], specs: list[Any], model: Any, use_xla: 
     return lambda *leaves: concrete(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
 
 
-def _specs(layout: Layout, example: list[Any]) -> list[Any]:
+def _specs(structure: BatchStructure, example: list[Any]) -> list[Any]:
     def spec(leaf: Any, shape: Any, dtype: str) -> Any:
         if isinstance(leaf, tf.RaggedTensor):
             return tf.RaggedTensorSpec(shape, dtype, leaf.ragged_rank, leaf.row_splits.dtype)
         return (tf.SparseTensorSpec if isinstance(leaf, tf.SparseTensor) else tf.TensorSpec)(shape, dtype)
 
-    return list(map(spec, example, layout.shapes, layout.dtypes))
+    return list(map(spec, example, structure.shapes, structure.dtypes))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.estimator.roll_call import wait_for_all
+from tfpipe.estimator.roll_call import wait_for_workers
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.workers import TrainingError, Workers, own_shard, read_cluster
 from tfpipe.frameworks import tf
@@ -37,7 +37,7 @@ def _mirror_gpus() -> Any:
 
 def _join_cluster(timeout_secs: float) -> Any:
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs)
-    wait_for_all(*read_cluster(), timeout_secs)
+    wait_for_workers(*read_cluster(), timeout_secs)
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (RuntimeError, tf.errors.OpError) as error:

@@ -8,7 +8,7 @@ import time
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import Checkpoint, State
 from tfpipe.estimator.estimator import Estimator
-from tfpipe.estimator.groups import Group, Groups
+from tfpipe.estimator.groups import StepBatches, StepInput
 from tfpipe.estimator.specs import EvalSpec, InputFn, TrainSpec
 from tfpipe.estimator.trainer import Trainer
 from tfpipe.progress import doing
@@ -36,11 +36,11 @@ def steps_in_minutes(
     """
     require_positive("minutes", minutes)
     deadline, workers, state = time.monotonic() + minutes * 60, estimator._workers, State()
-    groups = Groups(TrainSpec(input_fn), estimator.params, estimator.config, workers, state)
+    groups = StepInput(TrainSpec(input_fn), estimator.params, estimator.config, workers, state)
     with doing("timing a few steps"), groups:
         group = groups.next()
         assert group is not None
-        trainer = estimator._models.trainer(group.layout, None)
+        trainer = estimator._models.trainer(group.structure, None)
         initial = Checkpoint(estimator.model_dir, state, trainer.read(), trainer.names)
         step_secs = _time_steps(trainer, groups, group, state, min(minutes * 60 * _TIMED_SHARE, _MAX_TIMED_SECS))
     evaluation_secs = _time_evaluation(estimator, trainer, state, eval_spec) if eval_spec else 0.0
@@ -57,11 +57,13 @@ def steps_in_minutes(
     return steps
 
 
-def _time_steps(trainer: Trainer, groups: Groups, group: Group | None, state: State, enough_secs: float) -> float:
+def _time_steps(
+    trainer: Trainer, groups: StepInput, group: StepBatches | None, state: State, enough_secs: float
+) -> float:
     durations: list[float] = []
     spent, started = 0.0, time.perf_counter()
     while group:
-        if group.layout.shapes != state.shapes:
+        if group.structure.shapes != state.shapes:
             durations, spent = [], 0.0
         trainer.step(state, group, None)
         durations.append(time.perf_counter() - started)

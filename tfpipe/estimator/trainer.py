@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from tfpipe.errors import InputError
 from tfpipe.estimator import keras_internals
 from tfpipe.estimator.backend import backend
-from tfpipe.estimator.batches import Layout
+from tfpipe.estimator.batches import BatchStructure
 from tfpipe.estimator.checkpoints import Arrays, Checkpoint, State
-from tfpipe.estimator.groups import Group
+from tfpipe.estimator.groups import StepBatches
 from tfpipe.estimator.models import assign_variables, describe_inputs, read_variables, without_extra_labels
 from tfpipe.estimator.specs import RunConfig
 from tfpipe.estimator.update import Controls, Update
@@ -29,11 +29,11 @@ class StepResult(NamedTuple):
 class Trainer:
     """The model in training, with its compiled step. It outlives a call to `train`, so nothing is traced twice."""
 
-    def __init__(self, model: Any, layout: Layout, config: RunConfig, workers: Workers, seed: int) -> None:
+    def __init__(self, model: Any, structure: BatchStructure, config: RunConfig, workers: Workers, seed: int) -> None:
         self._schedule, self._settings = config.schedule, config.step
         with workers.scope():
             self._update = Update(model, config.step, seed)
-            keras_internals.build_losses_and_metrics(model, without_extra_labels(model, layout.symbolic()))
+            keras_internals.build_losses_and_metrics(model, without_extra_labels(model, structure.symbolic()))
         self.names = self._update.names
         self._step = backend().Step(self._update, workers)
         self._scales_loss = any(layer.compute_dtype == "float16" for layer in keras_internals.all_layers(model))
@@ -42,7 +42,7 @@ class Trainer:
         if self._rate is None and self._schedule:
             raise InputError("both the optimizer and the RunConfig have a learning-rate schedule; keep one.")
 
-    def step(self, state: State, group: Group, max_steps: int | None) -> StepResult:
+    def step(self, state: State, group: StepBatches, max_steps: int | None) -> StepResult:
         """One update. It moves `state` on."""
         rate = self._rate
         if rate and self._schedule and max_steps:
@@ -56,12 +56,12 @@ class Trainer:
             noise=self._settings.gradient_noise / (1 + updates) ** (_NOISE_DECAY / 2),
         )
         weights = [rows / group.all_rows * controls.loss_scale for rows in group.rows]
-        loss, norm, is_finite = self._step(group.layout, group.batches, weights, controls).tolist()
+        loss, norm, is_finite = self._step(group.structure, group.batches, weights, controls).tolist()
         state.step += 1
         state.position += len(group.batches)
-        if (state.layout, state.shapes) != (group.layout.description, group.layout.shapes):
-            state.layout, state.shapes = group.layout.description, group.layout.shapes
-            state.inputs = describe_inputs(group.layout)
+        if (state.layout, state.shapes) != (group.structure.description, group.structure.shapes):
+            state.layout, state.shapes = group.structure.description, group.structure.shapes
+            state.inputs = describe_inputs(group.structure)
         state.skipped_steps += not is_finite
         state.skipped_in_a_row = 0 if is_finite else state.skipped_in_a_row + 1
         if self._scales_loss:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import keras_internals
-from tfpipe.estimator.batches import Batch
+from tfpipe.estimator.batches import UnpackedBatch
 from tfpipe.estimator.models import by_position, forward, without_extra_labels
 from tfpipe.estimator.settings import StepSettings
 from tfpipe.estimator.variable_names import names_in, slot_names
@@ -79,7 +79,7 @@ class Update:
         for kept, weight in zip(self._last_good_statistics, self.statistics, strict=True):
             kept.assign(weight.value)
 
-    def loss(self, batch: Batch) -> Any:
+    def loss(self, batch: UnpackedBatch) -> Any:
         batch = without_extra_labels(self.model, batch)
         with keras_internals.unseeded_draws_from(self._seeds):
             predictions = forward(self.model, batch[0], training=True)

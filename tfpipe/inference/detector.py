@@ -16,8 +16,8 @@ from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
 from tfpipe.east.viewing import scaled
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
-from tfpipe.inference.ensemble import vote
-from tfpipe.inference.model_file import Precision, find_model
+from tfpipe.inference.ensemble import fuse_boxes
+from tfpipe.inference.model_file import WeightType, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.pyramid import detect_at_every_size
 from tfpipe.inference.reading_order import reading_order
@@ -42,7 +42,7 @@ class Detector:
         self,
         model: PathLike | Network | None = None,
         *,
-        precision: Precision | None = None,
+        precision: WeightType | None = None,
         scales: float | Sequence[float] = (),
         flip: bool = False,
         cell_threshold: float | None = None,
@@ -79,7 +79,7 @@ class Detector:
         if self._flip:
             mirrored = self._looks(np.ascontiguousarray(pixels[:, ::-1]))
             looks += [Detections(clockwise((width, 0) + quads * (-1, 1)), scores) for quads, scores in mirrored]
-        quads, scores = vote(looks)
+        quads, scores = fuse_boxes(looks)
         quads = np.clip(quads, 0, np.array([width, height], np.float32))
         kept = np.flatnonzero((scores >= box_threshold) & (signed_areas(quads) > 0))
         kept = kept[reading_order(quads[kept])]

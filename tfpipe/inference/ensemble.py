@@ -12,7 +12,7 @@ from tfpipe.east.types import Detections
 _DOUBT_IF_ALONE = 0.2
 
 
-def vote(looks: Sequence[Detections]) -> Detections:
+def fuse_boxes(looks: Sequence[Detections]) -> Detections:
     """Boxes that the looks agree on are averaged. One that some looks missed loses a part of its score, but no more
     than a part, since text of a size may show at one scale only."""
     if len(looks) == 1:

@@ -28,7 +28,7 @@ _TAIL_BYTES = 4096
 _DIGEST_LENGTH = 64
 _logger = logging.getLogger(__name__)
 
-Precision = Literal["float", "int8"]
+WeightType = Literal["float", "int8"]
 
 
 class DamagedModelError(InputError):
@@ -77,7 +77,7 @@ def origin_of(path: Path) -> str:
     return _recorded_origin(path) or file_digest(path)
 
 
-def find_model(model: PathLike | None, precision: Precision | None = None) -> Path:
+def find_model(model: PathLike | None, precision: WeightType | None = None) -> Path:
     """An ONNX file, a model folder, a training folder or a bundled model's name -> the ONNX file.
 
     Without a `precision`, a folder's INT8 file is taken where it has one that was made from its float file.

@@ -27,7 +27,7 @@ def judge(recording: Recording) -> Report:
     has_steps = bool(readings) and readings[0].step is not None
     a_second = _pace(growth) if growth else 0
     return Report(
-        name=recording.run.name,
+        name=recording.header.name,
         verdict=verdict,
         kind=kind,
         stage=findings.stage if leak else None,
@@ -107,13 +107,13 @@ def _rate(growth: Growth, units: float) -> Rate:
 
 
 def _seconds_to_limit(leak: Growth, kind: Kind | None, recording: Recording) -> float | None:
-    last, run = leak.readings[-1], recording.run
-    if kind == "files" and run.file_limit:
-        room, slope = run.file_limit - last.files, leak.trends["files"].slope
+    last, header = leak.readings[-1], recording.header
+    if kind == "files" and header.file_limit:
+        room, slope = header.file_limit - last.files, leak.trends["files"].slope
     elif kind == "threads" or "gpu" in leak.leaking:
         return None
     else:
-        room, slope = run.memory_limit - last.held, leak.leading.slope
+        room, slope = header.memory_limit - last.held, leak.leading.slope
     return round(max(room, 0) / (slope * _pace(leak))) if slope > 0 else None
 
 

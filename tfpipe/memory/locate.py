@@ -101,7 +101,7 @@ def _describe_filling(trial: Trial, chain: list[object]) -> str | None:
         name, length, capacity = bound
         readings = trial.recorder.recording.readings
         # A bound that the machine cannot hold is no bound.
-        if (readings[-1].held - readings[0].held) * capacity / length < trial.recorder.recording.run.memory_limit:
+        if (readings[-1].held - readings[0].held) * capacity / length < trial.recorder.recording.header.memory_limit:
             return f"{name} is still filling: it holds {length:,} of {capacity:,} items."
     return None
 

@@ -21,7 +21,7 @@ class Amount(NamedTuple):
     size: int
 
 
-class Tally(NamedTuple):
+class ObjectCounts(NamedTuple):
     """By type name. A tensor's size is its data's, which Python's own accounting does not see."""
 
     objects: Counter[str]
@@ -33,13 +33,13 @@ class Tally(NamedTuple):
         return Amount(self.objects.total() - self.tensors.objects, self.sizes.total() - self.tensors.size)
 
 
-def take_tally(found: list[Any], leaving_out: list[Any]) -> Tally:
+def count_objects(found: list[Any], leaving_out: list[Any]) -> ObjectCounts:
     """`leaving_out` holds the instrument's own plain data, which would otherwise show as growth."""
     whole, own = _tally(found), _tally(_reached_from(leaving_out, _without_classes))
-    return Tally(whole.objects - own.objects, whole.sizes - own.sizes, whole.tensors)
+    return ObjectCounts(whole.objects - own.objects, whole.sizes - own.sizes, whole.tensors)
 
 
-def _tally(found: list[Any]) -> Tally:
+def _tally(found: list[Any]) -> ObjectCounts:
     by_type = defaultdict(list)
     for each in found:
         by_type[type(each)].append(each)
@@ -50,7 +50,7 @@ def _tally(found: list[Any]) -> Tally:
         sizes[kind.__name__] += size
         if _is_tensor(kind):
             tensors = Amount(tensors.objects + len(instances), tensors.size + size)
-    return Tally(Counter(objgraph.typestats(found)), sizes, tensors)
+    return ObjectCounts(Counter(objgraph.typestats(found)), sizes, tensors)
 
 
 def live_objects() -> list[Any]:

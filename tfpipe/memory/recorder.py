@@ -8,9 +8,9 @@ import psutil
 from tfpipe.files import PathLike, local_path
 from tfpipe.machine import memory_limit_bytes
 from tfpipe.memory import allocator
-from tfpipe.memory.objects import Tally, live_objects, take_tally
+from tfpipe.memory.objects import ObjectCounts, count_objects, live_objects
 from tfpipe.memory.readings import Reading, file_limit, read_from_inside
-from tfpipe.memory.recording import Census, Findings, Recording, Run, append_entry, check_appendable
+from tfpipe.memory.recording import Census, Findings, Recording, RecordingHeader, append_entry, check_appendable
 
 # Readings are spaced by a share of the time gone by, so that the later half of any run holds about 28 of them.
 _SPACING = 1 / 40
@@ -21,14 +21,14 @@ _TYPES_IN_CENSUS = 8
 
 class Recorder:
     def __init__(self, name: str, path: PathLike | None, process: psutil.Process | None = None) -> None:
-        self.recording = Recording(Run(name, memory_limit_bytes(), file_limit(process or psutil.Process())))
+        self.recording = Recording(RecordingHeader(name, memory_limit_bytes(), file_limit(process or psutil.Process())))
         self._path = None if path is None else local_path(path).absolute()
-        self._first_tally: Tally | None = None
+        self._first_tally: ObjectCounts | None = None
         self._started = time.monotonic()
         if self._path:
             check_appendable(self._path)
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            append_entry(self._path, self.recording.run)
+            append_entry(self._path, self.recording.header)
 
     @property
     def seconds(self) -> float:
@@ -56,7 +56,7 @@ class Recorder:
         return reading
 
     def count_objects(self, step: int, epoch: int | None, found: list[object] | None = None) -> None:
-        tally = take_tally(found or live_objects(), leaving_out=[self.recording, self._first_tally])
+        tally = count_objects(found or live_objects(), leaving_out=[self.recording, self._first_tally])
         first = self._first_tally = self._first_tally or tally
         objects, sizes = tally.objects - first.objects, tally.sizes - first.sizes
         growth = {name: [objects[name], size] for name, size in sizes.most_common(_TYPES_IN_CENSUS)}

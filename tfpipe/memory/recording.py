@@ -17,7 +17,7 @@ _RUN_START = '{"run":'
 _FILE_START = b'{"run":{"name":'
 
 
-class Run(NamedTuple):
+class RecordingHeader(NamedTuple):
     """The first line of a recording. A file may hold several, as a resumed job appends to it."""
 
     name: str
@@ -48,13 +48,14 @@ class Findings(NamedTuple):
     filling: str | None = None
 
 
-_ENTRIES: dict[str, Any] = {"run": Run, "reading": Reading, "census": Census, "findings": Findings}
+_ENTRIES: dict[str, Any] = {"run": RecordingHeader, "reading": Reading, "census": Census, "findings": Findings}
+_STORED_NAMES = {kind: name for name, kind in _ENTRIES.items()}
 _JSON_TYPES: dict[Any, Any] = {float: int | float, dict[str, list[int]]: dict}
 
 
 @dataclass
 class Recording:
-    run: Run
+    header: RecordingHeader
     readings: list[Reading] = field(default_factory=list)
     censuses: list[Census] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
@@ -75,15 +76,15 @@ def check_appendable(path: Path) -> None:
             raise NotOursError(f"{path}: is not a memory recording, so it is kept; move it, or record somewhere else.")
 
 
-def append_entry(path: Path, entry: Run | Reading | Census | Findings) -> None:
-    line = json.dumps({type(entry).__name__.lower(): entry._asdict()}, separators=(",", ":"))
+def append_entry(path: Path, entry: RecordingHeader | Reading | Census | Findings) -> None:
+    line = json.dumps({_STORED_NAMES[type(entry)]: entry._asdict()}, separators=(",", ":"))
     with naming_errors(path), path.open("a", encoding="utf-8") as file:
         # A killed run may have left half a line.
-        file.write(f"\n{line}\n" if isinstance(entry, Run) and file.tell() else f"{line}\n")
+        file.write(f"\n{line}\n" if isinstance(entry, RecordingHeader) and file.tell() else f"{line}\n")
 
 
 def append_recording(path: Path, recording: Recording) -> None:
-    entries: list[Any] = [recording.run, *recording.readings, *recording.censuses, recording.findings]
+    entries: list[Any] = [recording.header, *recording.readings, *recording.censuses, recording.findings]
     for entry in entries:
         append_entry(path, entry)
 
@@ -98,7 +99,7 @@ def load_recording(path: PathLike) -> Recording:
             if lines or line.startswith(_RUN_START):
                 lines.append((line, f"{path}:{number}"))
     entries = [entry for line, place in lines if (entry := _parse(line, place))]
-    if not entries or not isinstance(entries[0], Run):
+    if not entries or not isinstance(entries[0], RecordingHeader):
         raise InputError(f"{path}: not a memory recording. Give the {FILE_NAME} that a check or a training run wrote.")
     recording = Recording(entries[0])
     for entry in entries[1:]:

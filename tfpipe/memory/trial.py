@@ -96,14 +96,14 @@ class Trial:
         return epoch >= EPOCHS_FOR_STEADY or EPOCHS_FOR_STEADY * length > step / self.seconds * self._caps.seconds
 
     def _is_over_memory_cap(self, reading: Reading) -> bool:
-        first, run = self._first, self.recorder.recording.run
-        room = run.memory_limit - first.held
+        first, header = self._first, self.recorder.recording.header
+        room = header.memory_limit - first.held
         cap = min(self._caps.memory_mib * MIB, _SHARE_OF_ROOM * room)
         # One jump past the cap that then stays level is no reason to stop, so it takes two new highs.
         if _footprint(reading) > max(_footprint(first) + cap, self._highest + cap / 1000):
             self._highest = _footprint(reading)
             self._highs_over_cap += 1
-        most_files = min(_MOST_FILES, ((run.file_limit or math.inf) - first.files) / 2)
+        most_files = min(_MOST_FILES, ((header.file_limit or math.inf) - first.files) / 2)
         return (
             (self._highs_over_cap >= 2 and len(self.recorder.recording.readings) >= _FEWEST_READINGS)
             or reading.held - first.held > 2 * _SHARE_OF_ROOM * room

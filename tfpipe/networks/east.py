@@ -5,7 +5,7 @@ from typing import Any
 
 from tfpipe.east.types import Geometry
 from tfpipe.frameworks import keras
-from tfpipe.networks.blocks import Tensor, activate, convolve, normalise
+from tfpipe.networks.blocks import Tensor, activate, batch_norm, conv2d
 from tfpipe.networks.losses import east_loss
 from tfpipe.networks.resnet import resnet
 
@@ -42,14 +42,14 @@ def build_east(backbone: str = "resnet18", geometry: Geometry = "RBOX") -> East:
 def _merge(coarse: Tensor, finer: Tensor, width: int, name: str) -> Tensor:
     # The paper enlarges, concatenates, then convolves 1x1. This is the same function, with a quarter of the work on
     # the coarse side and no wide tensor in between.
-    coarse = convolve(coarse, width, 1, f"{name}_coarse")
+    coarse = conv2d(coarse, width, 1, f"{name}_coarse")
     coarse = keras.layers.UpSampling2D(2, interpolation="bilinear", name=f"{name}_enlarge")(coarse)
-    features = keras.layers.Add(name=f"{name}_add")([coarse, convolve(finer, width, 1, f"{name}_finer")])
-    return _refine(activate(normalise(features, f"{name}_add_bn"), f"{name}_add_relu"), width, name)
+    features = keras.layers.Add(name=f"{name}_add")([coarse, conv2d(finer, width, 1, f"{name}_finer")])
+    return _refine(activate(batch_norm(features, f"{name}_add_bn"), f"{name}_add_relu"), width, name)
 
 
 def _refine(features: Tensor, width: int, name: str) -> Tensor:
-    return activate(normalise(convolve(features, width, 3, f"{name}_conv"), f"{name}_bn"), f"{name}_relu")
+    return activate(batch_norm(conv2d(features, width, 3, f"{name}_conv"), f"{name}_bn"), f"{name}_relu")
 
 
 def _rotated_boxes(features: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
-from tfpipe.networks.blocks import Tensor, activate, convolve, normalise
+from tfpipe.networks.blocks import Tensor, activate, batch_norm, conv2d
 
 _PLAIN = ((3, 1), (3, 1))
 _BOTTLENECK = ((1, 1), (3, 1), (1, 4))
@@ -26,7 +26,7 @@ def resnet(images: Tensor, backbone: str) -> list[Tensor]:
         [-mean / deviation for mean, deviation in zip(_IMAGENET_MEAN, _IMAGENET_DEVIATION, strict=True)],
         name="standardise",
     )(images)
-    features = activate(normalise(convolve(features, 64, 7, "conv1", stride=2), "bn1"), "relu1")
+    features = activate(batch_norm(conv2d(features, 64, 7, "conv1", stride=2), "bn1"), "relu1")
     features = keras.layers.ZeroPadding2D(1, name="pool_pad")(features)
     features = keras.layers.MaxPooling2D(3, 2, name="pool")(features)
     stages = []
@@ -43,11 +43,11 @@ def _block(features: Tensor, convolutions: tuple[tuple[int, int], ...], width: i
     strided = [kernel for kernel, _ in convolutions].index(3) + 1
     for number, (kernel, multiple) in enumerate(convolutions, 1):
         step = stride if number == strided else 1
-        features = convolve(features, width * multiple, kernel, f"{name}_conv{number}", step)
-        features = normalise(features, f"{name}_bn{number}")
+        features = conv2d(features, width * multiple, kernel, f"{name}_conv{number}", step)
+        features = batch_norm(features, f"{name}_bn{number}")
         if number < len(convolutions):
             features = activate(features, f"{name}_relu{number}")
     if stride > 1 or shortcut.shape[-1] != features.shape[-1]:
-        shortcut = convolve(shortcut, features.shape[-1], 1, f"{name}_downsample_0", stride)
-        shortcut = normalise(shortcut, f"{name}_downsample_1")
+        shortcut = conv2d(shortcut, features.shape[-1], 1, f"{name}_downsample_0", stride)
+        shortcut = batch_norm(shortcut, f"{name}_downsample_1")
     return activate(keras.layers.Add(name=f"{name}_add")([features, shortcut]), f"{name}_relu")

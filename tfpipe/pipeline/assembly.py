@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.pipeline.transform import Batch, Transform, apply
+from tfpipe.pipeline.transform import Batch, Transform, apply_transform
 from tfpipe.plan import Order, RecordKey
-from tfpipe.plan.plan import Run
+from tfpipe.plan.plan import Chunk
 from tfpipe.records import Records
 from tfpipe.records.columns import MisfitError
 from tfpipe.records.decoding import Decoder, length_feature
@@ -18,7 +18,7 @@ from tfpipe.records.padding import Batches, UnevenBatches
 from tfpipe.records.schema import common_layout
 
 
-class Piece(NamedTuple):
+class WindowSlice(NamedTuple):
     """Consecutive records of one window."""
 
     source: int
@@ -27,7 +27,7 @@ class Piece(NamedTuple):
     frames: Frames
 
 
-class Assembler:
+class Collator:
     """`outputs` describes each row of a batch."""
 
     def __init__(
@@ -44,26 +44,26 @@ class Assembler:
         if order.pads:
             _add_output(self.outputs, VALID, Feature("bool"))
 
-    def assemble(self, run: Run, pieces: list[Piece], sources: np.ndarray | None) -> Batches:
+    def collate(self, chunk: Chunk, pieces: list[WindowSlice], sources: np.ndarray | None) -> Batches:
         """The pieces come in source order, and `sources` says how a mix interleaves them.
 
-        A run that has a transform, or that is short of rows, is one batch.
+        A chunk that has a transform, or that is short of rows, is one batch.
         """
         size = self._order.batch_size
-        if not run.rows_a_batch:
+        if not chunk.rows_a_batch:
             batches = _as_batches(self._no_rows())
         elif len(pieces) == 1:
-            batches = self._batches(pieces[0].frames, run.batches, pieces, None)
+            batches = self._batches(pieces[0].frames, chunk.batches, pieces, None)
         else:
             places = None if sources is None else np.argsort(np.argsort(sources, kind="stable"))
-            batches = self._batches(_joined(pieces, places), run.batches, pieces, places)
+            batches = self._batches(_joined(pieces, places), chunk.batches, pieces, places)
         if not self._order.pads:
             return batches
-        if run.rows_a_batch < size:
-            batches = self._with_padding_rows(first_batch(batches), size - run.rows_a_batch)
-        return {**batches, VALID: np.tile(np.arange(size) < run.rows_a_batch, (run.batches, 1))}
+        if chunk.rows_a_batch < size:
+            batches = self._with_padding_rows(first_batch(batches), size - chunk.rows_a_batch)
+        return {**batches, VALID: np.tile(np.arange(size) < chunk.rows_a_batch, (chunk.batches, 1))}
 
-    def _batches(self, frames: Frames, batches: int, pieces: list[Piece], places: np.ndarray | None) -> Batches:
+    def _batches(self, frames: Frames, batches: int, pieces: list[WindowSlice], places: np.ndarray | None) -> Batches:
         try:
             if self.transform is None:
                 return self.decoder.batches(frames, batches)
@@ -72,9 +72,9 @@ class Assembler:
             key = self._keys(pieces, places)[error.row]
             source = self._sources[key.source]
             raise source.misfit(source.numbers[key.record], error) from None
-        return _as_batches(apply(self.transform, records, self._keys(pieces, places)))
+        return _as_batches(apply_transform(self.transform, records, self._keys(pieces, places)))
 
-    def _keys(self, pieces: list[Piece], places: np.ndarray | None) -> list[RecordKey]:
+    def _keys(self, pieces: list[WindowSlice], places: np.ndarray | None) -> list[RecordKey]:
         seed = self._order.seed
         keys = [RecordKey(seed, p.epoch, p.source, record) for p in pieces for record in p.records.tolist()]
         return keys if places is None else [keys[place] for place in places.tolist()]
@@ -85,7 +85,7 @@ class Assembler:
             # A batch of padding alone takes its sizes from a real record, since a network may refuse empty ones.
             first = self._sources[0]
             frames = first.store.read(np.array([first.numbers[0]]))
-            sample = first_batch(self._batches(frames, 1, [Piece(0, 0, np.zeros(1, np.int64), frames)], None))
+            sample = first_batch(self._batches(frames, 1, [WindowSlice(0, 0, np.zeros(1, np.int64), frames)], None))
             return {name: rows[:0] for name, rows in sample.items()}
         return {name: feature.zeros((0, *(size or 0 for size in feature.shape))) for name, feature in outputs.items()}
 
@@ -106,7 +106,7 @@ def _as_batches(batch: Batch) -> Batches:
     return {name: values[None] for name, values in batch.items()}
 
 
-def _joined(pieces: list[Piece], places: np.ndarray | None) -> Frames:
+def _joined(pieces: list[WindowSlice], places: np.ndarray | None) -> Frames:
     frames, done = Frames.empty(np.concatenate([piece.frames.sizes for piece in pieces])), 0
     for piece in pieces:
         piece.frames.copy_to(frames.select(slice(done, None)))

@@ -6,9 +6,9 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from tfpipe.machine import usable_cores
-from tfpipe.pipeline.assembly import Assembler, Piece, first_batch
+from tfpipe.pipeline.assembly import Collator, WindowSlice, first_batch
 from tfpipe.pipeline.budget import memory_budget_bytes
-from tfpipe.pipeline.prefetching import prefetched_runs, source_counts
+from tfpipe.pipeline.prefetching import prefetched_chunks, source_counts
 from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
 from tfpipe.pipeline.transform import Batch, Transform
 from tfpipe.plan import Order, Plan
@@ -26,9 +26,9 @@ class Feed:
     """
 
     def __init__(
-        self, plan: Plan, sources: Sequence[Source], assembler: Assembler, threads: int, prefetch_bytes: int
+        self, plan: Plan, sources: Sequence[Source], collator: Collator, threads: int, prefetch_bytes: int
     ) -> None:
-        self.plan, self.sources, self.assembler = plan, sources, assembler
+        self.plan, self.sources, self.collator = plan, sources, collator
         self.threads, self._prefetch_bytes = threads, prefetch_bytes
 
     @property
@@ -53,24 +53,24 @@ class Feed:
         return f"Feed({[source.records for source in self.sources]}, {self.plan.order})"
 
     def __iter__(self) -> Iterator[Batch]:
-        with contextlib.closing(self.runs()) as runs:
-            for run in runs:
-                for arrays in zip(*run.values(), strict=True):
-                    yield dict(zip(run, arrays, strict=True))
+        with contextlib.closing(self.chunks()) as chunks:
+            for chunk in chunks:
+                for arrays in zip(*chunk.values(), strict=True):
+                    yield dict(zip(chunk, arrays, strict=True))
 
     def __getitem__(self, index: int) -> Batch:
-        run = self.plan.run_at(index)
-        slots = self.plan.sources(run)
+        chunk = self.plan.chunk_at(index)
+        slots = self.plan.sources(chunk)
         pieces = [
-            Piece(source, epoch, records, self.sources[source].fetch(records))
-            for source, count in enumerate(source_counts(run, slots, len(self.sources)))
-            for epoch, records in self.plan.take(source, run.first, count)
+            WindowSlice(source, epoch, records, self.sources[source].fetch(records))
+            for source, count in enumerate(source_counts(chunk, slots, len(self.sources)))
+            for epoch, records in self.plan.take(source, chunk.first, count)
         ]
-        return first_batch(self.assembler.assemble(run, pieces, slots))
+        return first_batch(self.collator.collate(chunk, pieces, slots))
 
-    def runs(self) -> Generator[Batches]:
+    def chunks(self) -> Generator[Batches]:
         """Several batches at a time, where they are small and there is no transform."""
-        return prefetched_runs(self.plan.next_pass(), self.sources, self.assembler, self.threads, self._prefetch_bytes)
+        return prefetched_chunks(self.plan.next_pass(), self.sources, self.collator, self.threads, self._prefetch_bytes)
 
 
 def feed(
@@ -100,5 +100,5 @@ def feed(
         Source(records, cache, int(cache_bytes * size / sum(sizes)))
         for records, size in zip(data_sets, sizes, strict=True)
     ]
-    assembler = Assembler(data_sets, settings, only, transform)
-    return Feed(Plan(extents, settings, weights), sources, assembler, threads, budget - cache_bytes)
+    collator = Collator(data_sets, settings, only, transform)
+    return Feed(Plan(extents, settings, weights), sources, collator, threads, budget - cache_bytes)

@@ -11,7 +11,7 @@ from tfpipe.pipeline.allocator import restore_thresholds
 from tfpipe.pipeline.assembly import first_batch
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
-from tfpipe.pipeline.prefetching import longest_run
+from tfpipe.pipeline.prefetching import longest_chunk
 from tfpipe.pipeline.tensors import Tensors, as_written, for_tensorflow, tensor_specs
 from tfpipe.records.padding import Batches, UnevenBatches
 
@@ -19,12 +19,12 @@ PREFETCHED = 2
 
 
 def from_feed(batches: Feed) -> Any:
-    """Whole runs of batches cross from Python and TensorFlow cuts them up, since a crossing is dear."""
-    plan, outputs = batches.plan, batches.assembler.outputs
+    """Python hands over whole chunks of batches and TensorFlow cuts them up, because each handover is slow."""
+    plan, outputs = batches.plan, batches.collator.outputs
     rows = None if plan.has_short_batches else plan.order.batch_size
     specs = tensor_specs(outputs, rows)
-    if longest_run(plan, batches.sources, batches.assembler) == 1:
-        return _generated(batches, lambda run: _converted(first_batch(run)), specs)
+    if longest_chunk(plan, batches.sources, batches.collator) == 1:
+        return _generated(batches, lambda chunk: _converted(first_batch(chunk)), specs)
     even = tensor_specs({name: row for name, row in outputs.items() if not row.variable_axes}, None, rows)
     if len(even) == len(outputs):
         return _generated(batches, _converted, even).unbatch()
@@ -32,13 +32,13 @@ def from_feed(batches: Feed) -> Any:
     flat = {name: tf.TensorSpec([None], spec.dtype) for name, spec in uneven.items()}
     cuts = {name: (tf.TensorSpec([None, None], tf.int64),) * 3 for name in uneven}
 
-    def packed(run: Batches) -> tuple[Any, ...]:
-        parts = {name: part for name, part in run.items() if isinstance(part, UnevenBatches)}
+    def packed(chunk: Batches) -> tuple[Any, ...]:
+        parts = {name: part for name, part in chunk.items() if isinstance(part, UnevenBatches)}
         values = _converted({name: part.values for name, part in parts.items()})
-        return _converted({name: run[name] for name in even}), values, {name: _cuts(parts[name]) for name in uneven}
+        return _converted({name: chunk[name] for name in even}), values, {name: _cuts(parts[name]) for name in uneven}
 
     @as_written
-    def unpacked(stacked: Tensors, values: Tensors, run_cuts: Tensors) -> Any:
+    def unpacked(stacked: Tensors, values: Tensors, chunk_cuts: Tensors) -> Any:
         def batch(fixed: Tensors, batch_cuts: Tensors) -> Tensors:
             cut = {
                 name: tf.reshape(tf.slice(values[name], *ends), shape) for name, (*ends, shape) in batch_cuts.items()
@@ -47,7 +47,7 @@ def from_feed(batches: Feed) -> Any:
                 tensor.set_shape(specs[name].shape)
             return fixed | cut
 
-        return tf.data.Dataset.from_tensor_slices((stacked, run_cuts)).map(batch)
+        return tf.data.Dataset.from_tensor_slices((stacked, chunk_cuts)).map(batch)
 
     return _generated(batches, packed, (even, flat, cuts)).flat_map(unpacked)
 
@@ -55,8 +55,8 @@ def from_feed(batches: Feed) -> Any:
 def _generated(batches: Feed, convert: Callable[[Batches], Any], specs: Any) -> Any:
     def generate() -> Iterator[Any]:
         restore_thresholds(max(source.records.mean_record_bytes for source in batches.sources))
-        with errors_held(), contextlib.closing(batches.runs()) as runs:
-            yield from map(convert, runs)
+        with errors_held(), contextlib.closing(batches.chunks()) as chunks:
+            yield from map(convert, chunks)
 
     # Prefetching also keeps the generator off the main thread, where TensorFlow would swallow Ctrl-C's exception.
     return tf.data.Dataset.from_generator(generate, output_signature=specs).prefetch(PREFETCHED)

@@ -1,4 +1,4 @@
-"""Carrying a plan out ahead of the consumer: windows are fetched, and batches assembled, by pools of threads."""
+"""Carrying a plan out ahead of the consumer: windows are fetched, and batches collated, by pools of threads."""
 
 import collections
 import os
@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe.errors import InputError
-from tfpipe.pipeline.assembly import Assembler, Piece
+from tfpipe.pipeline.assembly import Collator, WindowSlice
 from tfpipe.pipeline.source import Source
 from tfpipe.plan import Plan, Window
-from tfpipe.plan.plan import Run
+from tfpipe.plan.plan import Chunk
 from tfpipe.records.framing import Frames
 from tfpipe.records.padding import Batches
 
@@ -22,18 +22,18 @@ _RUN_RECORDS = 1 << 14
 _PARSING_THREADS = 4  # Without a transform, more would only hold more memory.
 
 
-def prefetched_runs(
-    plan: Plan, sources: Sequence[Source], assembler: Assembler, threads: int, budget_bytes: int
+def prefetched_chunks(
+    plan: Plan, sources: Sequence[Source], collator: Collator, threads: int, budget_bytes: int
 ) -> Generator[Batches]:
-    """Runs of batches, in the plan's order. Closing the generator stops the threads.
+    """Chunks of batches, in the plan's order. Closing the generator stops the threads.
 
     They are Python's own threads, which the interpreter waits for before it shuts down, so a transform is never
     caught inside a native library at exit.
     """
-    if assembler.transform is None:
+    if collator.transform is None:
         threads = min(threads, _PARSING_THREADS)
     fetchers = ThreadPoolExecutor(len(sources), "tfpipe-fetch")
-    assemblers = ThreadPoolExecutor(threads, "tfpipe-batch")
+    collators = ThreadPoolExecutor(threads, "tfpipe-batch")
     pending: collections.deque[Future[Batches]] = collections.deque()
     depth = min(2, threads)  # Until the size of a result is known.
     process = os.getpid()
@@ -48,11 +48,11 @@ def prefetched_runs(
 
     try:
         cursors = [_Cursor(plan, number, source, fetchers) for number, source in enumerate(sources)]
-        for run in plan.runs(longest_run(plan, sources, assembler)):
-            slots = plan.sources(run)
-            counts = source_counts(run, slots, len(sources))
+        for chunk in plan.chunks(longest_chunk(plan, sources, collator)):
+            slots = plan.sources(chunk)
+            counts = source_counts(chunk, slots, len(sources))
             claims = [claim for cursor, count in zip(cursors, counts, strict=True) for claim in cursor.take(count)]
-            pending.append(assemblers.submit(_assemble, assembler, run, claims, slots))
+            pending.append(collators.submit(_collate, collator, chunk, claims, slots))
             while len(pending) > depth:
                 result = pending.popleft().result()
                 size = sum(array.nbytes for array in result.values())
@@ -63,15 +63,15 @@ def prefetched_runs(
     finally:
         if os.getpid() == process:  # A child may have inherited the pools' locks while they were held.
             # Waiting could deadlock, since the garbage collector may close the generator on one of these threads.
-            assemblers.shutdown(wait=False, cancel_futures=True)
+            collators.shutdown(wait=False, cancel_futures=True)
             fetchers.shutdown(wait=False, cancel_futures=True)
 
 
-def source_counts(run: Run, slots: np.ndarray | None, sources: int) -> list[int]:
-    return [run.batches * run.rows_a_batch] if slots is None else np.bincount(slots, minlength=sources).tolist()
+def source_counts(chunk: Chunk, slots: np.ndarray | None, sources: int) -> list[int]:
+    return [chunk.batches * chunk.rows_a_batch] if slots is None else np.bincount(slots, minlength=sources).tolist()
 
 
-class _Claim(NamedTuple):
+class _PendingSlice(NamedTuple):
     """A part of a window that may still be on its way."""
 
     source: int
@@ -84,14 +84,14 @@ class _Cursor:
     """Hands out one source's records in order, with the next window always being fetched."""
 
     def __init__(self, plan: Plan, number: int, source: Source, fetchers: Executor) -> None:
-        self._claims: Iterator[_Claim] = (
-            _Claim(number, window, fetchers.submit(source.fetch, window.records), slice(0))
+        self._claims: Iterator[_PendingSlice] = (
+            _PendingSlice(number, window, fetchers.submit(source.fetch, window.records), slice(0))
             for window in plan.windows(number, plan.order.start_batch)
         )
         self._current, self._taken = next(self._claims, None), 0
         self._upcoming = next(self._claims, None)
 
-    def take(self, count: int) -> Iterator[_Claim]:
+    def take(self, count: int) -> Iterator[_PendingSlice]:
         while count:
             assert self._current
             available = len(self._current.window.records) - self._taken
@@ -104,17 +104,17 @@ class _Cursor:
             self._taken, count = self._taken + size, count - size
 
 
-def _assemble(assembler: Assembler, run: Run, claims: list[_Claim], slots: np.ndarray | None) -> Batches:
+def _collate(collator: Collator, chunk: Chunk, claims: list[_PendingSlice], slots: np.ndarray | None) -> Batches:
     pieces = [
-        Piece(source, window.epoch, window.records[part], frames.result().select(part))
+        WindowSlice(source, window.epoch, window.records[part], frames.result().select(part))
         for source, window, frames, part in claims
     ]
-    return assembler.assemble(run, pieces, slots)
+    return collator.collate(chunk, pieces, slots)
 
 
-def longest_run(plan: Plan, sources: Sequence[Source], assembler: Assembler) -> int:
+def longest_chunk(plan: Plan, sources: Sequence[Source], collator: Collator) -> int:
     """In batches."""
-    if assembler.transform is not None:
+    if collator.transform is not None:
         return 1
     record_bytes = max(source.records.mean_record_bytes for source in sources)
     # A small data set would need a fetch for each of the many epochs in a long run.

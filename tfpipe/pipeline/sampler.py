@@ -6,7 +6,7 @@ from typing import Any
 from tfpipe.errors import InputError
 from tfpipe.pipeline.source import extent_of
 from tfpipe.plan import Order, Plan, Slot
-from tfpipe.plan.plan import Run
+from tfpipe.plan.plan import Chunk
 from tfpipe.records import Records
 from tfpipe.records.features import VALID
 
@@ -34,14 +34,14 @@ class Sampler:
     def __iter__(self) -> Iterator[list[int]]:
         # A generator, so that a pass counts only once it is read: `DataLoader` makes an iterator that it never uses.
         plan = self._plan.next_pass()
-        for run in plan.runs(1):
-            yield self._numbers(plan, run)
+        for chunk in plan.chunks(1):
+            yield self._numbers(plan, chunk)
 
     def __getitem__(self, index: int) -> list[int]:
-        return self._numbers(self._plan, self._plan.run_at(index))
+        return self._numbers(self._plan, self._plan.chunk_at(index))
 
-    def _numbers(self, plan: Plan, run: Run) -> list[int]:
-        windows = plan.take(0, run.first, run.rows_a_batch)
+    def _numbers(self, plan: Plan, chunk: Chunk) -> list[int]:
+        windows = plan.take(0, chunk.first, chunk.rows_a_batch)
         numbers = [number for window in windows for number in window.records.tolist()]
         if not self._settings.pads:
             return numbers

@@ -8,13 +8,14 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.frameworks import tf
-from tfpipe.pipeline.assembly import Piece, first_batch
+from tfpipe.pipeline.assembly import WindowSlice, first_batch
 from tfpipe.pipeline.error_relay import errors_held
 from tfpipe.pipeline.feeding import Feed
 from tfpipe.pipeline.servers import reachable_address
-from tfpipe.pipeline.service_tasks import Tasks
+from tfpipe.pipeline.service_tasks import ServiceTasks
 from tfpipe.pipeline.tensors import Tensors, as_written, for_tensorflow, parse, tensor_specs, untuned, with_padding_rows
-from tfpipe.plan.plan import Plan, Run
+from tfpipe.plan import Plan
+from tfpipe.plan.plan import Chunk
 from tfpipe.records.features import Layout
 from tfpipe.records.framing import Frames
 
@@ -25,12 +26,12 @@ def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -
     `finish` adds the caller's own ops to a data set of batches. They run on the workers, unless they must follow a
     Python transform.
     """
-    if batches.assembler.decoder.layout == Layout.SEQUENCE_EXAMPLE:
+    if batches.collator.decoder.layout == Layout.SEQUENCE_EXAMPLE:
         raise InputError("the data service does not parse SequenceExamples; read them with features='raw' and tf_map.")
     plan, target = batches.plan, f"grpc://{reachable_address(address)}"
-    tasks = [Tasks(source.records, plan, number) for number, source in enumerate(batches.sources)]
-    specs = tensor_specs(batches.assembler.outputs, None if plan.has_short_batches else plan.order.batch_size)
-    on_workers = batches.assembler.transform is None
+    tasks = [ServiceTasks(source.records, plan, number) for number, source in enumerate(batches.sources)]
+    specs = tensor_specs(batches.collator.outputs, None if plan.has_short_batches else plan.order.batch_size)
+    on_workers = batches.collator.transform is None
 
     def finished(payloads: Any) -> Any:
         def shaped(*parts: Any) -> Tensors:
@@ -69,7 +70,7 @@ def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -
     return served if on_workers else finished(served)
 
 
-def _endless(tasks: list[Tasks], plan: Plan, first_epoch: Any) -> Any:
+def _endless(tasks: list[ServiceTasks], plan: Plan, first_epoch: Any) -> Any:
     streams = [source.endless(first_epoch) for source in tasks]
     if len(streams) == 1:
         return streams[0].batch(plan.order.batch_size)
@@ -78,23 +79,23 @@ def _endless(tasks: list[Tasks], plan: Plan, first_epoch: Any) -> Any:
 
 
 def _parsed(batches: Feed, payloads: Any, *_: Any) -> Tensors:
-    decoder, order = batches.assembler.decoder, batches.plan.order
+    decoder, order = batches.collator.decoder, batches.plan.order
     is_raw = decoder.layout == Layout.RAW
     batch = dict.fromkeys(decoder.features, payloads) if is_raw else parse(payloads, decoder.features)
     return with_padding_rows(batch, tf.size(payloads), order.batch_size) if order.pads else batch
 
 
 def _transformed(batches: Feed, *parts: Any) -> Tensors:
-    assembler = batches.assembler
+    collator = batches.collator
 
     def transform(payloads: np.ndarray, sources: np.ndarray, epochs: np.ndarray, records: np.ndarray) -> list[Any]:
         with errors_held():
             pieces = [
-                Piece(int(sources[row]), int(epochs[row]), records[row : row + 1], Frames.around(payload))
+                WindowSlice(int(sources[row]), int(epochs[row]), records[row : row + 1], Frames.around(payload))
                 for row, payload in enumerate(payloads)
             ]
-            batch = first_batch(assembler.assemble(Run(0, 1, len(pieces)), pieces, None))
-            return [for_tensorflow(batch[name]) for name in assembler.outputs]
+            batch = first_batch(collator.collate(Chunk(0, 1, len(pieces)), pieces, None))
+            return [for_tensorflow(batch[name]) for name in collator.outputs]
 
-    dtypes = [spec.dtype for spec in tensor_specs(assembler.outputs).values()]
-    return dict(zip(assembler.outputs, tf.numpy_function(transform, parts, dtypes), strict=True))
+    dtypes = [spec.dtype for spec in tensor_specs(collator.outputs).values()]
+    return dict(zip(collator.outputs, tf.numpy_function(transform, parts, dtypes), strict=True))

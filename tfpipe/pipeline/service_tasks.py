@@ -24,7 +24,7 @@ _BLOCKS_READ_AT_ONCE = 8
 _ENDLESS = 2**62
 
 
-class Tasks:
+class ServiceTasks:
     """Elements are (payload, source, epoch, record). Each trainer keeps to its own share of the records."""
 
     def __init__(self, records: Records, plan: Plan, source: int) -> None:

@@ -25,7 +25,7 @@ class Transform(Protocol):
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch: ...
 
 
-def apply(transform: Transform, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
+def apply_transform(transform: Transform, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
     """Checks the result here, since TensorFlow would cast it silently or blame a generator."""
     batch, outputs = transform(records, keys), transform.outputs
     owner = type(transform).__name__

@@ -14,7 +14,7 @@ from tfpipe.plan.stream import Extent, Stream, Window, share_size
 _EPOCHS_OF_AN_ENDLESS_PASS = 1 << 24
 
 
-class Run(NamedTuple):
+class Chunk(NamedTuple):
     """Consecutive batches that hold the same number of real records."""
 
     first: int
@@ -63,26 +63,26 @@ class Plan:
             raise TypeError("with epochs=None there is no end, and so no length")
         return self.batches
 
-    def runs(self, longest: int) -> Iterator[Run]:
+    def chunks(self, longest: int) -> Iterator[Chunk]:
         """All batches from `start_batch`."""
         batch = self.order.start_batch
         while self._end is None or batch < self._end:
-            yield (run := self._run(batch, longest))
-            batch += run.batches
+            yield (chunk := self._chunk(batch, longest))
+            batch += chunk.batches
 
-    def run_at(self, index: int) -> Run:
+    def chunk_at(self, index: int) -> Chunk:
         """The one batch that is `index` after `start_batch`."""
         index = operator.index(index)
         place = index + (self.batches or 0) if index < 0 else index
         if place < 0 or (self.batches is not None and place >= self.batches):
             raise IndexError(f"there is no batch {index}")
-        return self._run(self.order.start_batch + place, 1)
+        return self._chunk(self.order.start_batch + place, 1)
 
-    def sources(self, run: Run) -> np.ndarray | None:
-        """The source of each of the run's records, or None where there is only one."""
+    def sources(self, chunk: Chunk) -> np.ndarray | None:
+        """The source of each of the chunk's records, or None where there is only one."""
         if self._mix is None:
             return None
-        return self._mix.sources(run.first * run.rows_a_batch, run.batches * run.rows_a_batch)
+        return self._mix.sources(chunk.first * chunk.rows_a_batch, chunk.batches * chunk.rows_a_batch)
 
     def windows(self, source: int, batch: int) -> Iterator[Window]:
         """Every record that a source gives from this batch on."""
@@ -101,12 +101,12 @@ class Plan:
             count -= len(taken[-1].records)
         return taken
 
-    def _run(self, batch: int, longest: int) -> Run:
+    def _chunk(self, batch: int, longest: int) -> Chunk:
         size = self.order.batch_size
         if self._end is None or self.steps_an_epoch is None or self._rows_an_epoch is None:
-            return Run(batch, longest, size)
+            return Chunk(batch, longest, size)
         rows_left = max(0, self._rows_an_epoch - batch % self.steps_an_epoch * size)
-        return Run(batch, min(longest, rows_left // size), size) if rows_left >= size else Run(batch, 1, rows_left)
+        return Chunk(batch, min(longest, rows_left // size), size) if rows_left >= size else Chunk(batch, 1, rows_left)
 
     def position(self, source: int, batch: int) -> int:
         """How many records a source has given before this batch."""

@@ -19,7 +19,7 @@ from tfpipe.records.framing import Fault
 from tfpipe.records.shard_file import ShardFile
 
 
-class Place(NamedTuple):
+class CachedShard(NamedTuple):
     """Where a shard's uncompressed bytes begin. It is valid while `keeper` is alive."""
 
     path: str
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     keeper: object = None
 
 
-class Copies:
+class LocalCache:
     """With a `folder`, every shard is copied there on first use, and kept for later runs.
 
     Without one, only compressed shards are, into a nameless temporary file that vanishes with the process.
@@ -36,20 +36,20 @@ class Copies:
 
     def __init__(self, folder: PathLike | None = None) -> None:
         self._folder = None if folder is None else local_path(folder).absolute()
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, CachedShard] = {}
         self.is_short_of_room = False
         self._start_in_this_process()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Copies, (self._folder,)
+        return LocalCache, (self._folder,)
 
-    def place(self, file: ShardFile, is_read_alone: bool) -> Place | None:
+    def place(self, file: ShardFile, is_read_alone: bool) -> CachedShard | None:
         """None for a compressed shard that there is no room for.
 
         One that `is_read_alone` may push the others out. A shuffle would only want those again at once.
         """
         if not file.compression and not self._folder:
-            return Place(file.path)
+            return CachedShard(file.path)
         if place := self._places.get(file.path):
             return place
         if self._process != os.getpid():
@@ -80,15 +80,15 @@ class Copies:
         self._locks: dict[str, threading.Lock] = {}
         self._current: _Spool | None = None
 
-    def _keep(self, file: ShardFile, folder: Path) -> Place:
+    def _keep(self, file: ShardFile, folder: Path) -> CachedShard:
         identity = repr((file.path, file.size, file.known_checksum, file.stamp.modified_ns))
         target = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.tfrecords"
         if not target.exists() or target.stat().st_size != file.raw_size:
             with atomic_path(target) as staged, staged.open("wb") as copy:
                 _copy(file, copy, 0)
-        return Place(str(target))
+        return CachedShard(str(target))
 
-    def _spool(self, file: ShardFile, may_evict: bool) -> Place | None:
+    def _spool(self, file: ShardFile, may_evict: bool) -> CachedShard | None:
         with self._spool_lock:
             self._current = self._current or _Spool()
             if may_evict and self._current.room < file.raw_size <= self._current.limit:
@@ -107,7 +107,7 @@ class Copies:
                 self._current, self._places = _Spool(), {}
                 self._current.limit = 0
             return None
-        return Place(f"/dev/fd/{spool.file.fileno()}", offset, spool)
+        return CachedShard(f"/dev/fd/{spool.file.fileno()}", offset, spool)
 
 
 class _Spool:

@@ -38,7 +38,7 @@ class NoRecordsError(InputError):
     """A folder holds something else."""
 
 
-class Found(NamedTuple):
+class FoundShard(NamedTuple):
     """`manifest` and `shard` are set for a file that the manifest beside it lists."""
 
     path: str
@@ -55,13 +55,13 @@ def describe(paths: Paths) -> str:
     return f"{first} (and {len(others)} more)" if others else first
 
 
-def find_shards(paths: Paths, use_manifests: bool = True) -> list[Found]:
+def find_shards(paths: Paths, use_manifests: bool = True) -> list[FoundShard]:
     """In the order given; a folder or glob in natural name order."""
     finder = _Finder(use_manifests)
     return [found for path in _listed(paths) for found in finder.expand(_absolute(path))]
 
 
-def missing_shards(paths: Paths, found: Sequence[Found]) -> list[Fault]:
+def missing_shards(paths: Paths, found: Sequence[FoundShard]) -> list[Fault]:
     """For each series such as `train-00001-of-00004`, the members that are not there. A file named alone has none."""
     if [item.path for item in found] == list(map(_absolute, _listed(paths)))[:1]:
         return []
@@ -107,9 +107,9 @@ def find_splits(folder: PathLike) -> dict[str, Path]:
 class _Finder:
     def __init__(self, use_manifests: bool) -> None:
         self._use_manifests = use_manifests
-        self._listings: dict[str, dict[str, Found]] = {}
+        self._listings: dict[str, dict[str, FoundShard]] = {}
 
-    def expand(self, path: str) -> list[Found]:
+    def expand(self, path: str) -> list[FoundShard]:
         if posixpath.basename(path) == MANIFEST and storage.exists(path):
             path = posixpath.dirname(path)
         if storage.is_folder(path):
@@ -126,7 +126,7 @@ class _Finder:
             )
         return found
 
-    def _folder(self, folder: str) -> list[Found]:
+    def _folder(self, folder: str) -> list[FoundShard]:
         if listing := self._listing(folder):
             return list(listing.values())
         paths = [storage.join(folder, name) for name in _visible_names(folder)]
@@ -138,8 +138,8 @@ class _Finder:
             raise NoRecordsError(f"{folder}: looked for {MANIFEST} and for TFRecord files, and found neither.")
         return found
 
-    def _shards_among(self, paths: list[str]) -> list[Found]:
-        def is_shard(found: Found) -> bool:
+    def _shards_among(self, paths: list[str]) -> list[FoundShard]:
+        def is_shard(found: FoundShard) -> bool:
             if found.shard or _SHARD_LIKE.fullmatch(found.path) or sniff(found.path)[1]:
                 return True
             return not _ARCHIVE.fullmatch(found.path) and has_later_header(found.path)
@@ -151,16 +151,16 @@ class _Finder:
         of_shards = set(itertools.compress(patterns, verdicts))
         return [found for found, pattern in zip(files, patterns, strict=True) if pattern in of_shards]
 
-    def _file(self, path: str) -> Found:
+    def _file(self, path: str) -> FoundShard:
         folder, name = posixpath.split(path)
-        return self._listing(folder).get(name, Found(path))
+        return self._listing(folder).get(name, FoundShard(path))
 
-    def _listing(self, folder: str) -> dict[str, Found]:
+    def _listing(self, folder: str) -> dict[str, FoundShard]:
         if folder not in self._listings:
             _refuse_if_incomplete(folder)
             manifest = find_manifest(folder) if self._use_manifests else None
             shards = manifest.shards if manifest else ()
-            self._listings[folder] = {s.name: Found(storage.join(folder, s.name), manifest, s) for s in shards}
+            self._listings[folder] = {s.name: FoundShard(storage.join(folder, s.name), manifest, s) for s in shards}
         return self._listings[folder]
 
 

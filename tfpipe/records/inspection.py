@@ -21,7 +21,7 @@ _PREVIEW_CHARACTERS = 48
 
 
 @dataclass(frozen=True)
-class Summary:
+class DataSetSummary:
     """`size` is in bytes as stored. `record_bytes` holds the smallest, mean and largest, frames included."""
 
     path: str
@@ -36,7 +36,7 @@ class Summary:
     record: dict[str, str]
 
 
-def summarise(path: Paths, record: int = 0) -> Summary:
+def summarise(path: Paths, record: int = 0) -> DataSetSummary:
     """`record` is the number of the one that is shown, each value as a short line of text."""
     records = Records(path)
     store = records.store
@@ -44,7 +44,7 @@ def summarise(path: Paths, record: int = 0) -> Summary:
         raise InputError(f"{store.name} has no record {record}; its records are 0 to {len(records) - 1}.")
     sizes = (np.diff(store.offsets(number)) for number, file in enumerate(store.files) if file.records)
     extremes = [int(size) for part in sizes for size in (part.min(), part.max())] or [0]
-    return Summary(
+    return DataSetSummary(
         path=store.name,
         records=len(records),
         shards=len(store.files),

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike, local_path, real_path
 from tfpipe.progress import progress
-from tfpipe.records.discovery import Found, Paths, describe
+from tfpipe.records.discovery import FoundShard, Paths, describe
 from tfpipe.records.framing import Fault
 from tfpipe.records.schema import Schema
-from tfpipe.records.shard_writer import Piece, save_shard
+from tfpipe.records.shard_writer import EncodedFrames, save_shard
 from tfpipe.records.staging import Staging
 from tfpipe.records.verification import Verification, examine, find_despite_damage
 
@@ -33,17 +33,17 @@ def repair(path: Paths, out: PathLike) -> Verification:
     return Verification(records, sum(len(found) for found, _ in parts.values()), all_faults)
 
 
-def _save(found: list[Found], faults: list[Fault], staging: Staging, split: str) -> int:
+def _save(found: list[FoundShard], faults: list[Fault], staging: Staging, split: str) -> int:
     """Adds to `faults`, and returns the number of records saved."""
     schema, shards = Schema(found), []
 
-    def pieces(item: Found) -> Iterator[Piece]:
+    def pieces(item: FoundShard) -> Iterator[EncodedFrames]:
         for part in examine(item):
             if isinstance(part, Fault):
                 faults.append(part)
                 continue
             if not item.shard:
-                schema.survey.add(part)
+                schema.inference.add(part)
             yield part.data, part.sizes
 
     compression = "gzip" if all(item.shard and item.shard.compression for item in found) else None

@@ -1,19 +1,19 @@
-"""What a set of files holds: as their manifests say, and as a survey finds for the files that none lists."""
+"""What a set of files holds: as their manifests say, and as is inferred for the files that none lists."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from tfpipe.errors import InputError
-from tfpipe.records.discovery import Found, describe
+from tfpipe.records.discovery import FoundShard, describe
 from tfpipe.records.features import Feature, Layout, common_features
-from tfpipe.records.survey import Survey
+from tfpipe.records.survey import FeatureInference
 
 
 class Schema:
-    """Whoever reads the unlisted files adds their records to `survey`."""
+    """Whoever reads the unlisted files adds their records to `inference`."""
 
-    def __init__(self, found: Sequence[Found]) -> None:
-        self.survey = Survey()
+    def __init__(self, found: Sequence[FoundShard]) -> None:
+        self.inference = FeatureInference()
         self._manifests = {item.folder: item.manifest for item in found if item.manifest}
         self._name = describe([item.path for item in found if not item.manifest] or [found[0].path])
 
@@ -26,17 +26,17 @@ class Schema:
     @property
     def layout(self) -> Layout:
         layouts = [manifest.layout for manifest in self._manifests.values()]
-        return common_layout([*layouts, self.survey.layout] if self._uses_survey else layouts)
+        return common_layout([*layouts, self.inference.layout] if self._uses_inference else layouts)
 
     def features(self) -> dict[str, Feature]:
         sources = {folder: manifest.features for folder, manifest in self._manifests.items()}
-        if self._uses_survey:
-            sources[self._name] = self.survey.features(self._name)
+        if self._uses_inference:
+            sources[self._name] = self.inference.features(self._name)
         return common_features(sources)
 
     @property
-    def _uses_survey(self) -> bool:
-        return self.survey.has_records or not self._manifests
+    def _uses_inference(self) -> bool:
+        return self.inference.has_records or not self._manifests
 
 
 def common_layout(layouts: list[Layout]) -> Layout:

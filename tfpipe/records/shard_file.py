@@ -10,10 +10,10 @@ import numpy as np
 
 from tfpipe.records import indexes, storage
 from tfpipe.records.compression import ChecksummedPieces, file_pieces, sniff
-from tfpipe.records.discovery import Found
+from tfpipe.records.discovery import FoundShard
 from tfpipe.records.framing import REMEDY, DamageError, Fault
 from tfpipe.records.manifest import Shard
-from tfpipe.records.survey import Survey
+from tfpipe.records.survey import FeatureInference
 
 _logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class ShardFile:
     raw_size: int
     stamp: storage.Stamp
     known_checksum: int | None
-    found: Found
+    found: FoundShard
 
     @property
     def size(self) -> int:
@@ -65,7 +65,7 @@ class ShardFile:
         return offsets
 
 
-def open_listed(found: Found, shard: Shard) -> ShardFile:
+def open_listed(found: FoundShard, shard: Shard) -> ShardFile:
     """Checks the size alone, which is enough to catch a missing or short file before training starts."""
     with contextlib.suppress(FileNotFoundError):
         if (stamp := storage.stamp_of(found.path)).size == shard.size:
@@ -73,19 +73,19 @@ def open_listed(found: Found, shard: Shard) -> ShardFile:
     raise (size_fault(found, shard) or Fault(found.path, "the file is being replaced")).error()
 
 
-def open_unlisted(found: Found, survey: Survey) -> tuple[ShardFile, np.ndarray, bool]:
-    """(the file, its offsets, whether the survey saw its records)."""
+def open_unlisted(found: FoundShard, inference: FeatureInference) -> tuple[ShardFile, np.ndarray, bool]:
+    """(the file, its offsets, whether its records were used to infer features)."""
     stamp, (compression, _) = storage.stamp_of(found.path), sniff(found.path)
     offsets, checksum = None if compression else indexes.dali_offsets(found.path, stamp.size), None
     if offsets is None:
         pieces = ChecksummedPieces(found.path)
-        offsets = indexes.scanned_offsets(found.path, pieces, compression, survey.add)
+        offsets = indexes.scanned_offsets(found.path, pieces, compression, inference.add)
         checksum = pieces.checksum
     file = ShardFile(found.path, compression, len(offsets) - 1, int(offsets[-1]), stamp, checksum, found)
     return file, offsets, checksum is not None
 
 
-def size_fault(found: Found, shard: Shard) -> Fault | None:
+def size_fault(found: FoundShard, shard: Shard) -> Fault | None:
     try:
         size = storage.size_of(found.path)
     except FileNotFoundError:

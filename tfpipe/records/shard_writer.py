@@ -13,7 +13,7 @@ from tfpipe.records.compression import WINDOW_BITS
 from tfpipe.records.manifest import INDEX_ENTRY, Shard, shard_name
 
 # Bytes of a shard in order, and the sizes of the frames that begin in them or later.
-Piece = tuple[np.ndarray, np.ndarray]
+EncodedFrames = tuple[np.ndarray, np.ndarray]
 
 
 def checked_compression(compression: str | None) -> str | None:
@@ -22,7 +22,7 @@ def checked_compression(compression: str | None) -> str | None:
     return "gzip" if compression else None
 
 
-def save_shard(folder: Path, index: int, count: int, pieces: Iterable[Piece], compression: str | None) -> Shard:
+def save_shard(folder: Path, index: int, count: int, pieces: Iterable[EncodedFrames], compression: str | None) -> Shard:
     """Both files appear only when whole, so a second try may run beside or after a failed one."""
     name = shard_name(index, count, compression)
     sizes, checksum = [np.zeros(1, np.int64)], 0

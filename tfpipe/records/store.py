@@ -13,7 +13,7 @@ import numpy as np
 
 from tfpipe.files import PathLike
 from tfpipe.records import framing, storage
-from tfpipe.records.copies import Copies, inflate_spans
+from tfpipe.records.copies import LocalCache, inflate_spans
 from tfpipe.records.discovery import Paths, describe, find_shards, missing_shards
 from tfpipe.records.framing import FINDINGS, DamageError, Fault, Frames
 from tfpipe.records.schema import Schema
@@ -22,7 +22,7 @@ from tfpipe.records.shard_file import ShardFile, open_listed, open_unlisted
 _logger = logging.getLogger(__name__)
 _PARALLEL_READS = 8
 _BYTES_A_READER = 4 << 20
-_SURVEY_BYTES = 256 << 20
+_INFERENCE_BYTES = 256 << 20
 _WITNESSES = 4
 
 
@@ -31,10 +31,10 @@ class Store:
         self.name, found = describe(paths), find_shards(paths)
         for fault in missing_shards(paths, found):
             _logger.warning("%s, so only a part of the data is read.", fault)
-        self.schema, self._copies = Schema(found), Copies()
+        self.schema, self._copies = Schema(found), LocalCache()
         is_remote = any(storage.is_remote(item.path) for item in found)
         listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, is_remote)
-        unlisted = {at: open_unlisted(item, self.schema.survey) for at, item in enumerate(found) if not item.shard}
+        unlisted = {at: open_unlisted(item, self.schema.inference) for at, item in enumerate(found) if not item.shard}
         self.files: list[ShardFile] = [file or unlisted[at][0] for at, file in enumerate(listed)]
         self._witnesses = _witnesses(self.files)
         # The number of each file's first record, then the total.
@@ -46,11 +46,11 @@ class Store:
         self._has_offsets = np.zeros(len(self.files), bool)
         for at, (_, offsets, _) in unlisted.items():
             self._set_offsets(at, offsets)
-        self._survey_a_sample([at for at, (_, _, is_surveyed) in unlisted.items() if not is_surveyed])
+        self._infer_from_a_sample([at for at, (_, _, is_seen) in unlisted.items() if not is_seen])
 
     def cached_in(self, folder: PathLike) -> Self:
         store = copy.copy(self)
-        store._copies = Copies(folder)
+        store._copies = LocalCache(folder)
         return store
 
     def offsets(self, file: int) -> np.ndarray:
@@ -158,12 +158,12 @@ class Store:
         self._offsets[self.firsts[file] + file :][: len(offsets)] = offsets
         self._has_offsets[file] = True
 
-    def _survey_a_sample(self, files: list[int]) -> None:
+    def _infer_from_a_sample(self, files: list[int]) -> None:
         """An index is there to spare reading everything, so large files give only evenly spaced records."""
-        stride = 1 + sum(self.files[file].raw_size for file in files) // _SURVEY_BYTES
+        stride = 1 + sum(self.files[file].raw_size for file in files) // _INFERENCE_BYTES
         for file in files:
             if len(numbers := np.arange(self.firsts[file], self.firsts[file + 1], stride)):
-                self.schema.survey.add(self.read(numbers))
+                self.schema.inference.add(self.read(numbers))
 
 
 def _run_starts(values: np.ndarray, step: int) -> np.ndarray:

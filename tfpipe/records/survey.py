@@ -14,7 +14,7 @@ _TABLE_CELLS = 1 << 16
 
 
 @dataclass
-class _Tally:
+class _FeatureStatistics:
     is_list: bool
     kinds: set[int] = field(default_factory=set)
     # Values in a step of a sequence, or -1 where the steps of one record differ.
@@ -23,9 +23,9 @@ class _Tally:
     records: int = 0
 
 
-class Survey:
+class FeatureInference:
     def __init__(self) -> None:
-        self._tallies: dict[str, _Tally] = {}
+        self._tallies: dict[str, _FeatureStatistics] = {}
         self._hashes, self._columns = wire.sorted_hashes([])
         self._records = 0
         self._all_examples = True
@@ -84,7 +84,9 @@ class Survey:
     def _learn_names(self, data: np.ndarray, spans: np.ndarray) -> None:
         try:
             for start, stop, is_list in spans.tolist():
-                self._tallies[data[start:stop].tobytes().decode() + LIST_SUFFIX * is_list] = _Tally(bool(is_list))
+                self._tallies[data[start:stop].tobytes().decode() + LIST_SUFFIX * is_list] = _FeatureStatistics(
+                    bool(is_list)
+                )
         except UnicodeDecodeError:
             self._all_examples = False
         self._hashes, self._columns = wire.sorted_hashes(list(self._tallies))

@@ -11,7 +11,7 @@ from tfpipe.parallel import map_in_order
 from tfpipe.progress import progress
 from tfpipe.records import indexes, storage
 from tfpipe.records.compression import ChecksummedPieces, sniff, uncompressed
-from tfpipe.records.discovery import Found, NoRecordsError, Paths, by_split, find_shards, missing_shards
+from tfpipe.records.discovery import FoundShard, NoRecordsError, Paths, by_split, find_shards, missing_shards
 from tfpipe.records.framing import Fault, Frames
 from tfpipe.records.manifest import MANIFEST, DamagedManifestError, has_our_indexes
 from tfpipe.records.scanning import scan
@@ -30,7 +30,7 @@ class Verification:
 class FoundSplit(NamedTuple):
     """Its files, and what is known to be wrong before any of them is read."""
 
-    found: list[Found]
+    found: list[FoundShard]
     faults: list[Fault]
 
 
@@ -82,7 +82,7 @@ def _find(path: Paths, is_split: bool) -> FoundSplit:
     return FoundSplit(found, faults + missing_shards(path, found))
 
 
-def examine(found: Found) -> Iterator[Frames | Fault]:
+def examine(found: FoundShard) -> Iterator[Frames | Fault]:
     """A file's sound records and its faults. One fault is not reported again by the checks of the whole file."""
     shard = found.shard
     wrong_size = shard and size_fault(found, shard)
@@ -117,7 +117,7 @@ def examine(found: Found) -> Iterator[Frames | Fault]:
         yield Fault(storage.join(found.folder, shard.index_name), "the index is missing or does not fit its shard")
 
 
-def _verify_shard(found: Found) -> tuple[int, list[Fault]]:
+def _verify_shard(found: FoundShard) -> tuple[int, list[Fault]]:
     records, faults = 0, []
     for item in examine(found):
         if isinstance(item, Fault):

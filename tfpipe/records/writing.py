@@ -14,7 +14,7 @@ from tfpipe.files import PathLike, naming_errors
 from tfpipe.records.encoder import Encoder, Examples
 from tfpipe.records.features import Features
 from tfpipe.records.manifest import Manifest, Shard, checked_metadata
-from tfpipe.records.shard_writer import Piece, checked_compression, save_shard
+from tfpipe.records.shard_writer import EncodedFrames, checked_compression, save_shard
 from tfpipe.records.staging import Staging
 
 MAX_SHARDS = 99_999
@@ -79,7 +79,7 @@ def _cuts(offsets: np.ndarray, shards: int | None, shard_mib: float) -> np.ndarr
     return np.unique(np.searchsorted(offsets, np.linspace(0, size, max(count, 1) + 1)))
 
 
-def _cut_tail(spool: IO[bytes], offsets: np.ndarray) -> Iterator[Piece]:
+def _cut_tail(spool: IO[bytes], offsets: np.ndarray) -> Iterator[EncodedFrames]:
     buffer = np.empty(_COPY_BYTES, np.uint8)
     yield buffer[:0], np.diff(offsets)
     spool.seek(offsets[0])

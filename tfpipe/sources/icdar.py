@@ -14,14 +14,14 @@ from tfpipe.sources.problems import listing
 from tfpipe.sources.rows import rows_page
 
 
-class Boxes(NamedTuple):
+class ResultRows(NamedTuple):
     quads: Quads
     """The corners as written, in file order."""
     tails: tuple[str, ...]
     """What follows the numbers: a text, a score or nothing."""
 
 
-def parse_boxes(content: bytes | str, name: str) -> Boxes:
+def parse_boxes(content: bytes | str, name: str) -> ResultRows:
     """`name` is the file's name in the error, which lists the bad lines."""
     check_size(len(content), name, MAX_IMAGE_LABEL_BYTES)
     text = decode(content, name) if isinstance(content, bytes) else content
@@ -29,4 +29,4 @@ def parse_boxes(content: bytes | str, name: str) -> Boxes:
     if errors := [problem for problem in page.problems if problem.severity == "error"]:
         raise InputError(listing(errors, most_of_a_kind=20).lstrip())
     quads = np.array([shape.points for shape in page.shapes], np.float32).reshape(-1, 4, 2)
-    return Boxes(quads, tuple(shape.text for shape in page.shapes))
+    return ResultRows(quads, tuple(shape.text for shape in page.shapes))

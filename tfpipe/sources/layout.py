@@ -22,7 +22,7 @@ _LABEL_WORDS = frozenset(
 )
 
 
-class Layout(NamedTuple):
+class Locations(NamedTuple):
     label_root: Path
     labels: list[Path]
     """Files that may hold labels, to judge by their suffix."""
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     """They were found next to the source, where some may belong to other labels."""
 
 
-def find_layout(source: PathLike, images: PathLike | None) -> Layout:
+def find_locations(source: PathLike, images: PathLike | None) -> Locations:
     source = Path(source)
     if not os.path.exists(source):  # noqa: PTH110 (`Path.exists` raises for a name that is too long.)
         raise InputError(f"{source}: does not exist; give a folder of labelled images, or a label file.")
@@ -43,11 +43,15 @@ def find_layout(source: PathLike, images: PathLike | None) -> Layout:
     files = list_files(folder) if source.is_dir() or images is None else []
     labels = _label_files(files) if source.is_dir() else [source]
     if images is not None:
-        return Layout(folder, labels, Path(images), find_images(images))
-    layout = Layout(folder, labels, folder, [file for file in files if is_image(file)])
-    if _need_images(labels) and not layout.images:
-        return _with_images_beside(layout)
-    return _with_labels_beside(layout) if source.is_dir() and layout.images and not _need_images(labels) else layout
+        return Locations(folder, labels, Path(images), find_images(images))
+    locations = Locations(folder, labels, folder, [file for file in files if is_image(file)])
+    if _need_images(labels) and not locations.images:
+        return _with_images_beside(locations)
+    return (
+        _with_labels_beside(locations)
+        if source.is_dir() and locations.images and not _need_images(labels)
+        else locations
+    )
 
 
 def is_generic(folder_name: str) -> bool:
@@ -55,11 +59,11 @@ def is_generic(folder_name: str) -> bool:
     return folder_name.casefold() in _IMAGE_WORDS or folder_name.casefold() in _LABEL_WORDS
 
 
-def _with_images_beside(layout: Layout) -> Layout:
-    folder = _with_name(layout.label_root)
+def _with_images_beside(locations: Locations) -> Locations:
+    folder = _with_name(locations.label_root)
     if twin := _twin(folder, _LABEL_WORDS, _IMAGE_WORDS):
         _logger.info("Taking the images from %s", twin)
-        return layout._replace(image_root=twin, images=find_images(twin))
+        return locations._replace(image_root=twin, images=find_images(twin))
     siblings = _siblings(folder)
     homes = [sibling for sibling in siblings if _holds(sibling.name, _IMAGE_WORDS)]
     # Only a folder that says it holds labels is taken to be part of something larger, as `annotations` is in COCO.
@@ -70,27 +74,27 @@ def _with_images_beside(layout: Layout) -> Layout:
     if is_a_part:
         images += [file for file in sorted(folder.parent.glob("[!.]*")) if is_image(file)]
     if not images:
-        return layout
+        return locations
     _logger.info("Looking for the images in %s", ", ".join(map(str, homes or [folder.parent])))
-    labels = [folder / label.relative_to(layout.label_root) for label in layout.labels]
-    return Layout(folder.parent, labels, folder.parent, images, images_are_beside=True)
+    labels = [folder / label.relative_to(locations.label_root) for label in locations.labels]
+    return Locations(folder.parent, labels, folder.parent, images, images_are_beside=True)
 
 
-def _with_labels_beside(layout: Layout) -> Layout:
-    folder = _with_name(layout.image_root)
+def _with_labels_beside(locations: Locations) -> Locations:
+    folder = _with_name(locations.image_root)
     twin = _twin(folder, _IMAGE_WORDS, _LABEL_WORDS)
     homes = [twin] if twin else [sibling for sibling in _siblings(folder) if _holds(sibling.name, _LABEL_WORDS)]
     if len(homes) != 1:
-        return layout
+        return locations
     _logger.info("Taking the labels from %s", homes[0])
-    return layout._replace(label_root=homes[0], labels=_label_files(list_files(homes[0])))
+    return locations._replace(label_root=homes[0], labels=_label_files(list_files(homes[0])))
 
 
 def _twin(folder: Path, own_words: frozenset[str], other_words: frozenset[str]) -> Path | None:
     """`labels/train` for `images/train`, and the other way round."""
     if folder.parent.name.casefold() not in own_words:
         return None
-    twins = [uncle / folder.name for uncle in _siblings(folder.parent) if uncle.name.casefold() in other_words]
+    twins = [other / folder.name for other in _siblings(folder.parent) if other.name.casefold() in other_words]
     return next(filter(Path.is_dir, twins), None)
 
 

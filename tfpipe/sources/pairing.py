@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tfpipe.sources.images import IMAGE_SUFFIXES
-from tfpipe.sources.layout import Layout, is_generic
+from tfpipe.sources.layout import Locations, is_generic
 from tfpipe.sources.page import Page
 from tfpipe.splits import are_other_splits, splits_named
 
@@ -22,7 +22,7 @@ _UPLOAD_FOLDER, _DROPPED_ON_UPLOAD = re.compile(r"\bupload/\d+/"), re.compile(r"
 _UPLOADED = "/"  # The place in the index of names as they are after an upload. No folder can have this name.
 
 
-class Match(NamedTuple):
+class ImageMatch(NamedTuple):
     images: list[Path]
     """One, or none, or several that fit equally well."""
     of_another_split: list[Path]
@@ -38,12 +38,12 @@ class _Folder(NamedTuple):
 class ImageIndex:
     """Images by every ending of their path, so that a look-up stays quick where many folders repeat one name."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._label_depth, self._image_depth = len(layout.label_root.parts), len(layout.image_root.parts)
-        self._share_a_root = layout.label_root == layout.image_root
+    def __init__(self, locations: Locations) -> None:
+        self._label_depth, self._image_depth = len(locations.label_root.parts), len(locations.image_root.parts)
+        self._share_a_root = locations.label_root == locations.image_root
         self._folder = functools.cache(_folder)
         self._by_ending: dict[tuple[str, ...], list[Path]] = {}
-        for image in layout.images:
+        for image in locations.images:
             stem = _key(image.stem)
             telling = self._folder_of(image).telling
             keys = [(*telling[start:], stem) for start in range(len(telling) + 1)]
@@ -53,7 +53,7 @@ class ImageIndex:
             for key in keys:
                 self._by_ending.setdefault(key, []).append(image)
 
-    def match(self, page: Page, by_file_name: bool) -> Match:
+    def match(self, page: Page, by_file_name: bool) -> ImageMatch:
         """`by_file_name`: the label file's own name leads, as in the tools that write one file for each image."""
         home = self._folder(page.file.parts[self._label_depth : -1])
         *folders, name = _path_parts(page.image)
@@ -72,9 +72,9 @@ class ImageIndex:
             for images in self._candidates(telling, wanted, is_upload):
                 fitting = [image for image in images if not self._is_foreign(image, home, splits)]
                 if fitting:
-                    return Match(self._best(fitting, home, named, splits, (name, wanted)), [])
+                    return ImageMatch(self._best(fitting, home, named, splits, (name, wanted)), [])
                 refused = images
-        return Match([], refused)
+        return ImageMatch([], refused)
 
     def _candidates(self, telling: tuple[str, ...], name: str, is_upload: bool) -> Iterator[list[Path]]:
         """The images of that name, with or without its suffix: first those whose path ends most like this one."""

@@ -12,10 +12,10 @@ from tfpipe.sources.checks import check_page
 from tfpipe.sources.classes import ClassChoice, Classes
 from tfpipe.sources.formats import object_detection
 from tfpipe.sources.formats.table import WITH_IMAGES, Format, format_names, label_suffix
-from tfpipe.sources.layout import Layout, find_layout
+from tfpipe.sources.layout import Locations, find_locations
 from tfpipe.sources.limits import MAX_EMBEDDED_BYTES
 from tfpipe.sources.page import MALFORMED, Page, problem_from
-from tfpipe.sources.pairing import ImageIndex, Match
+from tfpipe.sources.pairing import ImageIndex, ImageMatch
 from tfpipe.sources.problems import NoLabelsError, Problem, counted, error, listing, place, printable, quoted, warning
 from tfpipe.sources.recognise import recognise
 from tfpipe.sources.sample import Sample
@@ -37,9 +37,9 @@ class Survey(NamedTuple):
 def survey(
     source: PathLike, images: PathLike | None = None, format: str | None = None, classes: Classes = None
 ) -> Survey:
-    layout = find_layout(source, images)
-    recognised = recognise(layout.labels, format, Path(source))
-    tally = _Tally(layout, recognised.format, ClassChoice(classes))
+    locations = find_locations(source, images)
+    recognised = recognise(locations.labels, format, Path(source))
+    tally = _PageChecker(locations, recognised.format, ClassChoice(classes))
     with progress("Reading labels", len(recognised.files)) as advance:
         for file in recognised.files:
             tally.read(file)
@@ -52,32 +52,32 @@ def survey(
     if not tally.claims and not tally.unpaired:
         if tally.problems:
             raise NoLabelsError(f"{source}: found no labelled images:\n{listing(tally.problems, _EXAMPLES)}")
-        raise _nothing_found(source, layout, format)
-    unlabelled = _unlabelled(tally.claims.keys(), layout, recognised.format, Path(source))
+        raise _nothing_found(source, locations, format)
+    unlabelled = _unlabelled(tally.claims.keys(), locations, recognised.format, Path(source))
     samples = sorted(tally.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
     unusable = len(tally.claims) - len(samples) + tally.unpaired + sum(one.severity == "error" for one in unlabelled)
     problems = [
         *tally.problems,
         *unlabelled,
-        *(() if format else _unread(layout, recognised.format, source)),
+        *(() if format else _unread(locations, recognised.format, source)),
         *tally.classes.problems(source),
     ]
     return Survey(recognised.format.name, samples, problems, unusable)
 
 
-class _Claim(NamedTuple):
+class _FirstLabels(NamedTuple):
     """Who labelled an image first."""
 
     place: str
     boxes_hash: int
 
 
-class _Tally:
+class _PageChecker:
     """Checks each page as it is read, so that only its arrays stay in memory."""
 
-    def __init__(self, layout: Layout, format: Format, classes: ClassChoice) -> None:
-        self._layout, self._format, self._index = layout, format, ImageIndex(layout)
-        self.claims: dict[Path, _Claim] = {}
+    def __init__(self, locations: Locations, format: Format, classes: ClassChoice) -> None:
+        self._locations, self._format, self._index = locations, format, ImageIndex(locations)
+        self.claims: dict[Path, _FirstLabels] = {}
         self.samples: dict[Path, Sample] = {}
         self.problems: list[Problem] = []
         self.classes = classes
@@ -96,27 +96,27 @@ class _Tally:
             match = self._index.match(page, by_file_name=self._format.one_file_an_image)
             if len(match.images) == 1:
                 (image,) = match.images
-                self._add(page, image, "/".join(image.parts[len(self._layout.image_root.parts) :]), image)
+                self._add(page, image, "/".join(image.parts[len(self._locations.image_root.parts) :]), image)
             elif page.embedded_image:
-                name = file.relative_to(self._layout.label_root).with_suffix(Path(page.image).suffix or ".png")
+                name = file.relative_to(self._locations.label_root).with_suffix(Path(page.image).suffix or ".png")
                 self._add(page, file, name.as_posix(), page.embedded_image)
             elif not (self._format.one_file_an_image and file.name.startswith(_RESULT_PREFIX)):
                 self.unpaired += 1
                 self.problems += page.problems
                 if self._format.one_file_an_image or page.image or not page.problems:
-                    self.problems.append(_pairing_error(page, match, self._layout))
+                    self.problems.append(_pairing_error(page, match, self._locations))
 
     def _add_embedded(self, page: Page) -> None:
         if page.embedded_image:
             key = page.file.parent / page.image
-            self._add(page, key, key.relative_to(self._layout.label_root).as_posix(), page.embedded_image)
+            self._add(page, key, key.relative_to(self._locations.label_root).as_posix(), page.embedded_image)
         else:
             self.unpaired += any(problem.severity == "error" for problem in page.problems)
             self.problems += page.problems
 
     def _split(self, page: Page, name: str) -> str:
         """What the labels say, unless only their path says it and the image's folder says otherwise."""
-        label = page.file.parts[len(self._layout.label_root.parts) :]
+        label = page.file.parts[len(self._locations.label_root.parts) :]
         # The name of one image's label file, or of a PDF, is no more than the name of that image.
         path = label[:-1] if self._format.one_file_an_image or self._format.name == "pdf" else label
         return split_named(page.split) or split_named(name.rpartition("/")[0]) or split_named("/".join(path))
@@ -127,7 +127,7 @@ class _Tally:
             finding = f"the images inside this and the earlier files take over {MAX_EMBEDDED_BYTES >> 30} GiB"
             raise InputError(f"{page.file}: {finding}, the limit for one source; use fewer files at a time.")
         boxes = tuple((tuple(shape.points), shape.text, shape.ignore) for shape in page.shapes)
-        claim = _Claim(place(page.file, page.where), hash(boxes))
+        claim = _FirstLabels(place(page.file, page.where), hash(boxes))
         first = self.claims.setdefault(key, claim)
         if first is claim:
             self.classes.apply(page)
@@ -151,21 +151,21 @@ def _pages(format: Format, file: Path) -> Iterator[Page]:
         yield Page(file, problems=[problem_from(malformed, file, None)])
 
 
-def _pairing_error(page: Page, match: Match, layout: Layout) -> Problem:
+def _pairing_error(page: Page, match: ImageMatch, locations: Locations) -> Problem:
     if match.images:
         message = f"could label {' or '.join(map(str, match.images[:_EXAMPLES]))}; rename one, or pass --images DIR."
         return error("ambiguous-image", page.file, page.where, message)
     wanted = f"the image {quoted(page.image[-58:])}" if page.image else "an image of this name"
-    message = f"{wanted} is not in {layout.image_root}; put it there, or pass --images DIR."
+    message = f"{wanted} is not in {locations.image_root}; put it there, or pass --images DIR."
     if match.of_another_split:
         other = match.of_another_split[0]
         message = f"{wanted} is only in another split; if {other} is meant, pass --images {other.parent}."
     return error("no-image", page.file, page.where, message)
 
 
-def _unlabelled(labelled: Collection[Path], layout: Layout, format: Format, source: Path) -> list[Problem]:
-    images = [image for image in layout.images if image not in labelled]
-    if images and layout.images_are_beside:
+def _unlabelled(labelled: Collection[Path], locations: Locations, format: Format, source: Path) -> list[Problem]:
+    images = [image for image in locations.images if image not in labelled]
+    if images and locations.images_are_beside:
         folders = {image.parent for image in labelled}
         images = [image for image in images if image.parent in folders]
     if not images or ((format.one_file_an_image or format.holds_images) and source.is_file()):
@@ -181,18 +181,22 @@ def _unlabelled(labelled: Collection[Path], layout: Layout, format: Format, sour
     return [warning("unlisted-images", source, None, message)]
 
 
-def _unread(layout: Layout, format: Format, source: PathLike) -> Iterator[Problem]:
+def _unread(locations: Locations, format: Format, source: PathLike) -> Iterator[Problem]:
     for suffix, other in WITH_IMAGES.items():
-        if other != format and (files := [file for file in layout.labels if label_suffix(file) == suffix]):
+        if other != format and (files := [file for file in locations.labels if label_suffix(file) == suffix]):
             finding = f"is read as {format.name}, which leaves out {counted(len(files), 'file')} such as {files[0]}"
             yield warning("other-format", source, None, f"{finding}; to read those, pass --format {other.name}.")
 
 
-def _nothing_found(source: PathLike, layout: Layout, format: str | None) -> NoLabelsError:
-    found = f"{counted(len(layout.images), 'image')} but no labels for them" if layout.images else "no labelled images"
-    if layout.labels:
-        found += f" (looked at {', '.join(file.name for file in layout.labels[:_EXAMPLES])}"
-        found += " and more)" if len(layout.labels) > _EXAMPLES else ")"
+def _nothing_found(source: PathLike, locations: Locations, format: str | None) -> NoLabelsError:
+    found = (
+        f"{counted(len(locations.images), 'image')} but no labels for them"
+        if locations.images
+        else "no labelled images"
+    )
+    if locations.labels:
+        found += f" (looked at {', '.join(file.name for file in locations.labels[:_EXAMPLES])}"
+        found += " and more)" if len(locations.labels) > _EXAMPLES else ")"
     return NoLabelsError(
         printable(f"{source}: found {found}. Looked for PDFs, TFRecords, and images (.jpg, .png, ...) with labels in ")
         + ".txt, .csv, .gt, .json or .xml files, such as gt_img_1.txt for img_1.jpg, "

@@ -10,7 +10,7 @@ from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import keras
 from tfpipe.records import Records
 
-Shard = tuple[int, int]
+WorkerShard = tuple[int, int]
 
 
 class Task(abc.ABC):
@@ -37,16 +37,16 @@ class Task(abc.ABC):
     def model_fn(self) -> keras.Model: ...
 
     @abc.abstractmethod
-    def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]: ...
+    def train_input(self, shard: WorkerShard, start_batch: int, **reader_options: Any) -> Iterable[Any]: ...
 
-    def eval_input(self, shard: Shard) -> Iterable[Any]:
+    def eval_input(self, shard: WorkerShard) -> Iterable[Any]:
         """Validation batches, which give the loss and go through `count`."""
         return []
 
     def count(self, predictions: Any, labels: Any) -> Mapping[str, Any]:
         return {}
 
-    def validate(self, model: keras.Model, shard: Shard) -> Iterable[Mapping[str, Any]]:
+    def validate(self, model: keras.Model, shard: WorkerShard) -> Iterable[Mapping[str, Any]]:
         """Counts for each example of the shard, from a task that runs the model in its own way."""
         return []
 

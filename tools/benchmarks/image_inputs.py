@@ -88,13 +88,13 @@ def scans(folder: Path, workspace: Workspace) -> None:
     from PIL import Image, ImageDraw, ImageFont
 
     from tfpipe.sources.synthetic import Scenes
-    from tfpipe.sources.synthetic.stage import Stage
+    from tfpipe.sources.synthetic.stage import SceneContext
 
     english = Scenes().scripts[0]
     for number in range(10):
         page, font, rng = Image.new("L", (2480, 3508), 238), ImageFont.load_default(28), Random(number)
         pen, quads, (x, y) = ImageDraw.Draw(page), [], (60, 60)
-        for word in Stage(rng, 0, english, english, ()).prose(2500).split()[:2000]:
+        for word in SceneContext(rng, 0, english, english, ()).prose(2500).split()[:2000]:
             if x + font.getlength(word) > 2420:
                 x, y = 60, y + 41
             pen.text((x, y), word, 25, font)
@@ -136,8 +136,8 @@ def public_sets(folder: Path, workspace: Workspace) -> None:
 def opencv_models(folder: Path, workspace: Workspace) -> None:
     """The ResNet-50 is untrained, which costs the network no less. With nothing to decode it flatters the peer."""
     from tfpipe.inference.export import opencv
-    from tfpipe.inference.export.formats import Source
+    from tfpipe.inference.export.formats import FloatModel
     from tfpipe.inference.model_file import ModelDescription
 
     tfpipe.export(None, "opencv", folder / "bundled.onnx")
-    opencv.write(Source(folder, ModelDescription("resnet50"), {}), folder / "resnet50.onnx")
+    opencv.write(FloatModel(folder, ModelDescription("resnet50"), {}), folder / "resnet50.onnx")

@@ -26,7 +26,7 @@ _FLOAT_TOLERANCE, _INT8_TOLERANCE = 1e-3, 0.25
 
 
 @dataclass(frozen=True)
-class Source:
+class FloatModel:
     """The float model that is exported."""
 
     path: Path
@@ -69,7 +69,7 @@ def export(
     description, weights = read_weights(path)
     if box_threshold is not None:
         description = replace(description, decoding=replace(description.decoding, box_threshold=box_threshold))
-    source = Source(path, description, weights)
+    source = FloatModel(path, description, weights)
     form = importlib.import_module(f"tfpipe.inference.export.{'int8' if int8_photos is not None else format}")
     options: dict[str, Any] = {"legacy_names": True} if legacy_names else {}
     probes = _probes()

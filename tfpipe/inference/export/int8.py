@@ -14,7 +14,7 @@ from tfpipe.east.viewing import padded, rounded_up, scaled
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.frameworks import onnxruntime
-from tfpipe.inference.export.formats import Source
+from tfpipe.inference.export.formats import FloatModel
 from tfpipe.inference.export.int8_stem import QUANTISATION, rewrite_stem
 from tfpipe.inference.model_file import origin_of
 from tfpipe.inference.network import Network
@@ -43,7 +43,7 @@ def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
     return images
 
 
-def with_rewritten_stem(source: Source, target: Path) -> onnx.ModelProto:
+def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
     """The float model as the quantiser takes it, saved at `target`."""
     _quantization.quant_pre_process(source.path, target, skip_symbolic_shape=True)
     model = onnx.load(target)
@@ -53,7 +53,7 @@ def with_rewritten_stem(source: Source, target: Path) -> onnx.ModelProto:
     return model
 
 
-def write(source: Source, path: Path, images: Sequence[Image]) -> None:
+def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
     batches = ({"images": image[None]} for image in images)
     with tempfile.TemporaryDirectory() as folder:
         folded, quantised = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")

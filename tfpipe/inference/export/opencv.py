@@ -9,7 +9,7 @@ import onnx
 
 from tfpipe.east.types import STRIDE, Image
 from tfpipe.errors import InputError
-from tfpipe.inference.export.formats import Outputs, Source
+from tfpipe.inference.export.formats import FloatModel, Outputs
 from tfpipe.inference.onnx_graph import GraphWriter
 
 MEAN = (123.68, 116.78, 103.94)
@@ -22,7 +22,7 @@ _LEGACY_NAMES = {"geometry": "feature_fusion/concat_3", "score": "feature_fusion
 _DECLARED_PX = 320
 
 
-def write(source: Source, path: Path, legacy_names: bool = False) -> None:
+def write(source: FloatModel, path: Path, legacy_names: bool = False) -> None:
     if source.description.geometry != "RBOX":
         raise InputError(f"{source.path}: predicts QUAD geometry, and OpenCV decodes only RBOX.")
     writer = GraphWriter(np.float32)

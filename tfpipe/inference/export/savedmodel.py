@@ -8,10 +8,10 @@ import numpy as np
 from tfpipe.east.types import Image
 from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import tf
-from tfpipe.inference.export.formats import Outputs, Source
+from tfpipe.inference.export.formats import FloatModel, Outputs
 
 
-def write(source: Source, path: Path) -> None:
+def write(source: FloatModel, path: Path) -> None:
     with source.keras_model() as model:
         write_saved_model(model, path)
 

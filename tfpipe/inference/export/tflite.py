@@ -8,10 +8,10 @@ from pathlib import Path
 from tfpipe.east.types import Image
 from tfpipe.frameworks import native_stderr_held, tf
 from tfpipe.inference.export import savedmodel
-from tfpipe.inference.export.formats import Outputs, Source
+from tfpipe.inference.export.formats import FloatModel, Outputs
 
 
-def write(source: Source, path: Path) -> None:
+def write(source: FloatModel, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, native_stderr_held():
         savedmodel.write(source, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=["serving_default"])

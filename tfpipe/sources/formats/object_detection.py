@@ -9,7 +9,7 @@ import numpy as np
 from tfpipe.errors import InputError
 from tfpipe.files import PathLike
 from tfpipe.records import Records
-from tfpipe.records.discovery import Found, missing_shards
+from tfpipe.records.discovery import FoundShard, missing_shards
 from tfpipe.sources.images import is_image
 from tfpipe.sources.page import Page, Shape, each_page
 from tfpipe.sources.problems import FileError, Problem, error, quoted
@@ -43,7 +43,7 @@ def read(file: Path) -> Iterator[Page]:
 
 def missing_files(source: PathLike, files: list[Path]) -> list[Problem]:
     """Those that names such as `train.record-00001-of-00004` promise."""
-    faults = missing_shards(source, [Found(str(file.absolute())) for file in files])
+    faults = missing_shards(source, [FoundShard(str(file.absolute())) for file in files])
     return [error("unreadable-file", fault.shard, None, f"{fault.problem}; copy it again.") for fault in faults]
 
 

@@ -20,17 +20,19 @@ from tfpipe.sources.synthetic.surface import Surface
 _GRAIN_PX = 512
 _MAX_PHOTO_PX = 1280
 
-Photo = Path | Sample
+BackgroundPhoto = Path | Sample
 """A photo without text, or one whose text is labelled."""
 
 
-class Boxes(NamedTuple):
+class BackgroundLabels(NamedTuple):
     quads: Quads
     ignore: Flags
     texts: tuple[str, ...]
 
 
-def labelled_background(rng: Random, photos: Sequence[Photo], width: int, height: int) -> tuple[Image, Boxes | None]:
+def labelled_background(
+    rng: Random, photos: Sequence[BackgroundPhoto], width: int, height: int
+) -> tuple[Image, BackgroundLabels | None]:
     """With the labels of the text that it shows, if it is a part of a labelled photo."""
     if not photos:
         return _place(rng, width, height), None
@@ -44,10 +46,10 @@ def labelled_background(rng: Random, photos: Sequence[Photo], width: int, height
         return image, None
     quads = ((photo.quads / reduction - (x, y)) * (width / columns, height / rows)).astype(np.float32)
     is_cut = ((quads < 0) | (quads > (width, height))).any(axis=(1, 2))
-    return image, Boxes(quads, photo.ignore | is_cut, photo.texts)
+    return image, BackgroundLabels(quads, photo.ignore | is_cut, photo.texts)
 
 
-def background(rng: Random, photos: Sequence[Photo], width: int, height: int) -> Image:
+def background(rng: Random, photos: Sequence[BackgroundPhoto], width: int, height: int) -> Image:
     """Without text: what a photo's labels enclose is painted over."""
     image, boxes = labelled_background(rng, photos, width, height)
     for quad in boxes.quads.round().astype(np.int32) if boxes else ():

@@ -10,15 +10,15 @@ import numpy as np
 from tfpipe.sources.synthetic import clutter, words
 from tfpipe.sources.synthetic.backgrounds import background
 from tfpipe.sources.synthetic.lettering import Face, display_face, text_face
-from tfpipe.sources.synthetic.stage import Stage
+from tfpipe.sources.synthetic.stage import SceneContext
 from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Ink, Surface
 
 
 @dataclass
-class Column:
+class TextColumn:
     """A strip of paper that is filled from the top down."""
 
-    stage: Stage
+    context: SceneContext
     paper: Surface
     face: Face
     ink: Ink
@@ -37,7 +37,7 @@ class Column:
         self.y += face.cap_px * self.leading
 
     def rule(self) -> None:
-        clutter.rule(self.stage.rng, self.paper, (self.left, self.right), self.y, self.ink.colour)
+        clutter.rule(self.context.rng, self.paper, (self.left, self.right), self.y, self.ink.colour)
         self.y += self.face.cap_px * 0.4 + 5
 
     def reserve(self, height: float, inset: float) -> tuple[int, int, int, int]:
@@ -47,18 +47,18 @@ class Column:
         return box
 
 
-def paragraph(column: Column) -> None:
-    rng = column.stage.rng
+def paragraph(column: TextColumn) -> None:
+    rng = column.context.rng
     count = math.ceil((column.right - column.left) / column.face.cap_px / 3)
     for _ in range(rng.randint(1, 7)):
-        column.row((column.stage.prose(count), 0, 1, LEFT))
-    column.row((column.stage.prose(count), 0, rng.uniform(0.3, 1), LEFT))
+        column.row((column.context.prose(count), 0, 1, LEFT))
+    column.row((column.context.prose(count), 0, rng.uniform(0.3, 1), LEFT))
 
 
-def heading(column: Column) -> None:
-    rng = column.stage.rng
-    face = display_face(rng, column.stage.fonts, column.face.cap_px * rng.uniform(1, 2))
-    text = rng.choice(words.CASES)(column.stage.phrase(rng.randint(1, 4)))
+def heading(column: TextColumn) -> None:
+    rng = column.context.rng
+    face = display_face(rng, column.context.fonts, column.face.cap_px * rng.uniform(1, 2))
+    text = rng.choice(words.CASES)(column.context.phrase(rng.randint(1, 4)))
     align, below = rng.choice((LEFT, CENTRE)), column.y + face.cap_px * rng.uniform(1, 1.25)
     text = face.fitting(text, column.right - column.left)
     if text and rng.random() < 0.3:
@@ -67,25 +67,25 @@ def heading(column: Column) -> None:
     column.row((text, 0, 1, align), face=face)
 
 
-def address(column: Column) -> None:
-    rng = column.stage.rng
+def address(column: TextColumn) -> None:
+    rng = column.context.rng
     case = rng.choice(words.CASES)
     for _ in range(rng.randint(1, 4)):
-        column.row((case(column.stage.prose(rng.randint(2, 6))), 0, 1, CENTRE))
+        column.row((case(column.context.prose(rng.randint(2, 6))), 0, 1, CENTRE))
 
 
-def fields(column: Column) -> None:
-    rng = column.stage.rng
+def fields(column: TextColumn) -> None:
+    rng = column.context.rng
     case, colon, split = rng.choice(words.CASES), rng.choice(("", ":")), rng.uniform(0.4, 0.65)
     value, align = rng.choice(((words.price, RIGHT), (words.figure, LEFT), (words.figure, RIGHT)))
     for _ in range(rng.randint(2, 5)):
         column.row(
-            (case(column.stage.phrase(rng.randint(1, 3))) + colon, 0, split, LEFT), (value(rng), split, 1, align)
+            (case(column.context.phrase(rng.randint(1, 3))) + colon, 0, split, LEFT), (value(rng), split, 1, align)
         )
 
 
-def table(column: Column) -> None:
-    rng = column.stage.rng
+def table(column: TextColumn) -> None:
+    rng = column.context.rng
     case, is_ruled = rng.choice(words.CASES), rng.random() < 0.3
     edges = np.linspace(rng.uniform(0.35, 0.5), 1, rng.randint(3, 4)).tolist()
     makers = [rng.choice((words.price, words.price, words.figure, words.digit)) for _ in edges]
@@ -94,46 +94,48 @@ def table(column: Column) -> None:
         if is_ruled:
             column.paper.fill(column.reserve(1, 0), column.ink.colour)
         figures = [(make(rng), start, end, RIGHT) for make, start, end in zip(makers, edges, edges[1:], strict=False)]
-        column.row((case(column.stage.phrase(rng.randint(1, 3))), 0, edges[0], LEFT), *figures)
+        column.row((case(column.context.phrase(rng.randint(1, 3))), 0, edges[0], LEFT), *figures)
     for edge in edges[:-1] if is_ruled else ():
         x = round(column.left + edge * (column.right - column.left) - column.face.cap_px / 2)
         column.paper.fill((x, top, x + 1, round(column.y)), column.ink.colour)
 
 
-def code(column: Column) -> None:
-    rng = column.stage.rng
+def code(column: TextColumn) -> None:
+    rng = column.context.rng
     draw, height = rng.choice(((clutter.barcode, 3), (clutter.square_code, 6)))
     draw(rng, column.paper, column.reserve(height * column.face.cap_px, rng.uniform(0.1, 0.35)), column.ink.colour)
 
 
-def illustration(column: Column) -> None:
-    stage = column.stage
-    area = column.paper.region(column.reserve(stage.size * stage.rng.uniform(0.1, 0.3), stage.rng.uniform(0, 0.25)))
+def illustration(column: TextColumn) -> None:
+    context = column.context
+    area = column.paper.region(
+        column.reserve(context.size * context.rng.uniform(0.1, 0.3), context.rng.uniform(0, 0.25))
+    )
     if area.size:
-        area[:] = background(stage.rng, stage.photos, area.shape[1], area.shape[0])
+        area[:] = background(context.rng, context.photos, area.shape[1], area.shape[0])
 
 
-def blanks(column: Column) -> None:
+def blanks(column: TextColumn) -> None:
     """Labels, each with a rule that is filled in by typewriter or by hand, and seldom neatly."""
-    stage, rng, face = column.stage, column.stage.rng, column.face
+    context, rng, face = column.context, column.context.rng, column.face
     case, colon, cap_px = rng.choice(words.CASES), rng.choice(("", ":", ":")), face.cap_px
-    filler = (display_face if rng.random() < 0.3 else text_face)(rng, stage.fonts, cap_px * rng.uniform(0.95, 1.35))
+    filler = (display_face if rng.random() < 0.3 else text_face)(rng, context.fonts, cap_px * rng.uniform(0.95, 1.35))
     edges = np.linspace(column.left, column.right, rng.choice((2, 2, 3))).tolist()
     for _ in range(rng.randint(1, 5)):
         baseline = column.reserve(cap_px * rng.uniform(1.4, 2.4), 0)[3] - 0.3 * cap_px
         for left, right in itertools.pairwise(edges):
-            label = case(stage.phrase(rng.randint(1, 3))) + colon
+            label = case(context.phrase(rng.randint(1, 3))) + colon
             start = left + column.paper.write(label, face, column.ink, (left, right - 4 * cap_px), baseline, LEFT)
             clutter.rule(rng, column.paper, (start + cap_px / 2, right - cap_px), baseline + 1, column.ink.colour)
             if rng.random() < 0.7:
                 span = start + cap_px * rng.uniform(1, 4), right - cap_px
                 height = baseline + cap_px * rng.uniform(-0.35, 0.3)
-                column.paper.write(stage.prose(rng.randint(1, 4)), filler, column.ink, span, height, LEFT)
+                column.paper.write(context.prose(rng.randint(1, 4)), filler, column.ink, span, height, LEFT)
 
 
-def grid(column: Column) -> None:
+def grid(column: TextColumn) -> None:
     """Ruled cells, some empty and many with a lone digit. Text may touch the rules."""
-    stage, rng, cap_px = column.stage, column.stage.rng, column.face.cap_px
+    context, rng, cap_px = column.context, column.context.rng, column.face.cap_px
     pitch, thickness, filled = cap_px * rng.uniform(1.6, 3.2), rng.choice((1, 1, 2)), rng.uniform(0.3, 1)
     is_square, rows = rng.random() < 0.3, rng.randint(2, 7)
     left, top, right, _ = column.reserve(rows * pitch, 0)
@@ -141,7 +143,7 @@ def grid(column: Column) -> None:
     while (edge := edges[-1] + (pitch if is_square else cap_px * rng.uniform(2.5, 12))) <= right:
         edges.append(edge)
     for start, end in itertools.pairwise(edges):
-        makers = (words.digit, words.price, words.figure, stage.script.word, lambda _: stage.phrase(3).title())
+        makers = (words.digit, words.price, words.figure, context.script.word, lambda _: context.phrase(3).title())
         make, align = (words.digit, CENTRE) if is_square else (rng.choice(makers), rng.choice((LEFT, CENTRE, RIGHT)))
         drop = (pitch + cap_px) / 2 + (0 if is_square else (pitch - cap_px) * rng.uniform(-0.3, 0.5))
         for y in (top + pitch * np.arange(rows)).tolist():
@@ -151,8 +153,8 @@ def grid(column: Column) -> None:
                 column.paper.write(make(rng), column.face, column.ink, (start + 3, end - 2), y + drop, align)
 
 
-def checkboxes(column: Column) -> None:
-    stage, rng, cap_px = column.stage, column.stage.rng, column.face.cap_px
+def checkboxes(column: TextColumn) -> None:
+    context, rng, cap_px = column.context, column.context.rng, column.face.cap_px
     case, side = rng.choice(words.CASES), round(cap_px * rng.uniform(0.9, 1.5))
     for _ in range(rng.randint(1, 3)):
         x, baseline = column.left, column.reserve(1.5 * cap_px, 0)[3]
@@ -161,7 +163,7 @@ def checkboxes(column: Column) -> None:
                 column.paper.pixels, (round(x), baseline - side), (round(x) + side, baseline), column.ink.colour
             )
             span = x + side + 0.7 * cap_px, column.right
-            label = case(stage.phrase(rng.randint(1, 2)))
+            label = case(context.phrase(rng.randint(1, 2)))
             x = (
                 span[0]
                 + column.paper.write(label, column.face, column.ink, span, baseline, LEFT)
@@ -169,12 +171,12 @@ def checkboxes(column: Column) -> None:
             )
 
 
-def contents(column: Column) -> None:
+def contents(column: TextColumn) -> None:
     """Dots lead from each entry to its number."""
-    rng, face = column.stage.rng, column.face
+    rng, face = column.context.rng, column.face
     period, end = round(face.cap_px * rng.uniform(0.4, 1.4)) + 1, column.right - 3 * face.cap_px
     for _ in range(rng.randint(2, 4)):
-        entry = face.fitting(column.stage.prose(rng.randint(1, 5)), (column.right - column.left) * 0.7)
+        entry = face.fitting(column.context.prose(rng.randint(1, 5)), (column.right - column.left) * 0.7)
         baseline = round(column.y + face.cap_px)
         for x in range(round(column.left + face.width(entry)) + period, round(end), period):
             column.paper.fill((x, baseline - 2, x + 2, baseline), column.ink.colour)

@@ -12,7 +12,7 @@ from tfpipe.sources.counts import are_outside
 from tfpipe.sources.synthetic.stage import Picture, box_corners
 from tfpipe.sources.synthetic.surface import Arc, Line
 
-Level = Literal["word", "line"]
+LabelLevel = Literal["word", "line"]
 
 _LEGIBLE_PX = 4.5
 _LEGIBLE_PX_PER_BLUR_PX = 7.5
@@ -23,7 +23,7 @@ _ALONG, _DOWN = (grid.ravel() for grid in np.meshgrid(np.linspace(0.02, 0.98, 23
 _PROBES = np.stack([(1 - _ALONG) * (1 - _DOWN), _ALONG * (1 - _DOWN), _ALONG * _DOWN, (1 - _ALONG) * _DOWN], axis=1)
 
 
-def label(picture: Picture, level: Level) -> tuple[Quads, Flags, tuple[str, ...]]:
+def label(picture: Picture, level: LabelLevel) -> tuple[Quads, Flags, tuple[str, ...]]:
     """Text that is cut by the frame, faint, or too small for its blur is flagged. Text outside it is left out."""
     parts: list[np.ndarray] = [np.empty((0, 2, 4, 2), np.float32)]
     texts: list[str] = []
@@ -46,7 +46,7 @@ def label(picture: Picture, level: Level) -> tuple[Quads, Flags, tuple[str, ...]
     return quads[shown], ignore[shown], tuple(texts[place] for place in shown)
 
 
-def _pieces(line: Line, level: Level) -> tuple[list[str], np.ndarray]:
+def _pieces(line: Line, level: LabelLevel) -> tuple[list[str], np.ndarray]:
     """Texts, and [n, 4] boxes."""
     inked = line.boxes[:, 2] > line.boxes[:, 0]
     words, boxes = list(itertools.compress(line.words, inked)), line.boxes[inked]

@@ -9,13 +9,13 @@ from typing import get_args
 from tfpipe.errors import InputError
 from tfpipe.sources.pictures import encode_image
 from tfpipe.sources.sample import Sample
-from tfpipe.sources.synthetic.backgrounds import Photo
+from tfpipe.sources.synthetic.backgrounds import BackgroundPhoto
 from tfpipe.sources.synthetic.graphics import draw_graphic
-from tfpipe.sources.synthetic.labelling import Level, label
+from tfpipe.sources.synthetic.labelling import LabelLevel, label
 from tfpipe.sources.synthetic.pages import draw_form, draw_page, draw_receipt
 from tfpipe.sources.synthetic.scripts import Script, scripts_for
 from tfpipe.sources.synthetic.signs import draw_street
-from tfpipe.sources.synthetic.stage import Stage
+from tfpipe.sources.synthetic.stage import SceneContext
 
 _KINDS = {
     "street": (draw_street, 52),
@@ -32,12 +32,12 @@ class Scenes:
     """`scenes[i]` is scene number i, a function of these settings and i alone."""
 
     size: int = 512
-    level: Level = "word"
+    level: LabelLevel = "word"
     """What one quad encloses. It does not change the pictures."""
     seed: int = 0
     fonts: tuple[Path, ...] = field(default=(), repr=False)
     """Used beside the bundled fonts, and at least as often."""
-    backgrounds: tuple[Photo, ...] = field(default=(), repr=False)
+    backgrounds: tuple[BackgroundPhoto, ...] = field(default=(), repr=False)
     """Used instead of generated backgrounds: photos without text, or labelled ones, whose boxes are kept."""
     words: tuple[str, ...] = field(default=(), repr=False)
     """In any scripts, used instead of English and invented words."""
@@ -45,7 +45,7 @@ class Scenes:
     def __post_init__(self) -> None:
         if self.size not in _SIZES_PX:
             raise InputError(f"size is {self.size}; scenes are {_SIZES_PX[0]} to {_SIZES_PX[-1]} px a side.")
-        if self.level not in get_args(Level):
+        if self.level not in get_args(LabelLevel):
             raise InputError(f"level is {self.level!r}; use 'word' or 'line'.")
 
     @functools.cached_property
@@ -58,6 +58,6 @@ class Scenes:
         (kind,) = rng.choices(list(_KINDS), [share for _, share in _KINDS.values()])
         (script,) = rng.choices(self.scripts, [script.share for script in self.scripts])
         usual = max(self.scripts, key=lambda script: script.share)
-        picture = _KINDS[kind][0](Stage(rng, self.size, script, usual, self.backgrounds))
+        picture = _KINDS[kind][0](SceneContext(rng, self.size, script, usual, self.backgrounds))
         encoded = encode_image(picture.image, ".jpg", picture.jpeg_quality)
         return Sample(f"scene_{number}_{kind}.jpg", encoded, *label(picture, self.level))

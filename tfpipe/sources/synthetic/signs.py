@@ -16,7 +16,7 @@ from tfpipe.sources.synthetic.colours import Tones
 from tfpipe.sources.synthetic.lettering import Face, display_face
 from tfpipe.sources.synthetic.scripts import needs_shaping
 from tfpipe.sources.synthetic.segments import SegmentFont
-from tfpipe.sources.synthetic.stage import Picture, Stage, box_corners, warp
+from tfpipe.sources.synthetic.stage import Picture, SceneContext, box_corners, warp
 from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Ink, Surface, display_ink, lay_over
 
 
@@ -26,7 +26,7 @@ class _Row(NamedTuple):
     baseline: float
 
 
-class _Layout(NamedTuple):
+class _SignDesign(NamedTuple):
     width: int
     height: int
     margin: float
@@ -34,16 +34,16 @@ class _Layout(NamedTuple):
     """Writes on a sign of that size, whose ground has these tones."""
 
 
-def draw_street(stage: Stage) -> Picture:
-    rng, size = stage.rng, stage.size
-    image, kept = labelled_background(rng, stage.photos, size, size)
+def draw_street(context: SceneContext) -> Picture:
+    rng, size = context.rng, context.size
+    image, kept = labelled_background(rng, context.photos, size, size)
     largest = size * (rng.choice((0.4, 0.15, 0.1, 0.07, 0.07, 0.05)))
     count = round(rng.randint(5, 22) * max(size / 512, 0.5)) if rng.random() < 0.97 else 0
     taken: list[FloatArray] = list(kept.quads) if kept else []
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
         (lay_out,) = rng.choices((_rows, _badge, _stack, _display), (72, 17, 7, 4))
-        layout = lay_out(stage.mixed(), cap_px)
+        layout = lay_out(context.mixed(), cap_px)
         if (outline := _find_room(rng, layout, size, taken)) is not None:
             taken.append(outline)
             signs.append(_put_up(rng, layout, outline, image))
@@ -58,26 +58,26 @@ def draw_street(stage: Stage) -> Picture:
     return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.1, kept=kept)
 
 
-def _words_within(stage: Stage, face: Face, room: float, count: int, case: words.Case) -> str:
+def _words_within(context: SceneContext, face: Face, room: float, count: int, case: words.Case) -> str:
     """What is too long for large letters is cut down to a short name."""
-    text = face.drawable(case(stage.phrase(count))) or face.drawable(stage.script.word(stage.rng))
+    text = face.drawable(case(context.phrase(count))) or face.drawable(context.script.word(context.rng))
     return face.fitting(text, room) or text[: max(int(len(text) * room / (face.width(text) + 1)) - 1, 2)].strip()
 
 
-def _rows(stage: Stage, cap_px: float) -> _Layout:
-    rng = stage.rng
-    face, case = display_face(rng, stage.fonts, cap_px), rng.choice(words.CASES)
+def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
+    rng = context.rng
+    face, case = display_face(rng, context.fonts, cap_px), rng.choice(words.CASES)
     margin, leading = cap_px * rng.uniform(0.32, 1.1), rng.uniform(0.3, 0.9)
     icon_px = cap_px * rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 0
-    room = stage.size * 0.95 - 2 * margin - icon_px
+    room = context.size * 0.95 - 2 * margin - icon_px
     rows, y = [], margin
-    for _ in range(rng.choice((1, 1, 1, 2, 2, 3, 4, 6)) if cap_px < stage.size / 10 else rng.choice((1, 1, 2))):
-        text = _words_within(stage, face, room, rng.choice((1, 1, 1, 2, 2, 3, 4)), case)
+    for _ in range(rng.choice((1, 1, 1, 2, 2, 3, 4, 6)) if cap_px < context.size / 10 else rng.choice((1, 1, 2))):
+        text = _words_within(context, face, room, rng.choice((1, 1, 1, 2, 2, 3, 4)), case)
         rows.append(_Row(text, face, y + face.cap_px))
         y += face.cap_px * (1 + leading + (0 if text.isupper() else 0.15))
         if rng.random() < 0.4:
-            stage, case = stage.mixed(), rng.choice(words.CASES)
-            face = display_face(rng, stage.fonts, max(cap_px * rng.uniform(0.35, 0.9), 9))
+            context, case = context.mixed(), rng.choice(words.CASES)
+            face = display_face(rng, context.fonts, max(cap_px * rng.uniform(0.35, 0.9), 9))
     width = math.ceil(max(row.face.width(row.text) for row in rows) + 2 * margin + icon_px) + 1
     height = math.ceil(rows[-1].baseline + margin)
 
@@ -93,15 +93,15 @@ def _rows(stage: Stage, cap_px: float) -> _Layout:
                 ink = display_ink(rng, tones, row.face.cap_px)
             sign.write(row.text, row.face, ink, (margin + icon_px, width - margin), row.baseline, align)
 
-    return _Layout(width, height, margin, letter)
+    return _SignDesign(width, height, margin, letter)
 
 
-def _badge(stage: Stage, cap_px: float) -> _Layout:
+def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
     """Words on an arc or, as on a seal, above and below an emblem."""
-    rng, cap_px = stage.rng, min(cap_px, stage.size / 12)
-    face, case, is_round = display_face(rng, stage.fonts, cap_px), rng.choice(words.CASES), rng.random() < 0.45
-    radius = min(cap_px * (rng.uniform(2.5, 6) if is_round else log_uniform(rng, 3, 12)), stage.size * 0.4)
-    upper, lower = (_words_within(stage, face, 2.7 * radius, rng.randint(1, 4), case) for _ in range(2))
+    rng, cap_px = context.rng, min(cap_px, context.size / 12)
+    face, case, is_round = display_face(rng, context.fonts, cap_px), rng.choice(words.CASES), rng.random() < 0.45
+    radius = min(cap_px * (rng.uniform(2.5, 6) if is_round else log_uniform(rng, 3, 12)), context.size * 0.4)
+    upper, lower = (_words_within(context, face, 2.7 * radius, rng.randint(1, 4), case) for _ in range(2))
     outer, half_turn = radius + 1.2 * cap_px, min((face.width(upper) + cap_px) / 2 / radius, math.pi / 2)
     width = math.ceil(2 * outer * (1 if is_round else math.sin(half_turn)))
     height = width if is_round else math.ceil(outer - (radius - 1.2 * cap_px) * math.cos(half_turn))
@@ -122,7 +122,7 @@ def _badge(stage: Stage, cap_px: float) -> _Layout:
                 clutter.icon(rng, sign, outer - inner, outer - inner, 2 * inner, ink.colour)
             else:
                 sign.write(
-                    case(stage.phrase(1)),
+                    case(context.phrase(1)),
                     face,
                     ink,
                     (outer - 1.3 * inner, outer + 1.3 * inner),
@@ -130,28 +130,30 @@ def _badge(stage: Stage, cap_px: float) -> _Layout:
                     CENTRE,
                 )
 
-    return _Layout(width, height, cap_px / 2, letter)
+    return _SignDesign(width, height, cap_px / 2, letter)
 
 
-def _stack(stage: Stage, cap_px: float) -> _Layout:
+def _stack(context: SceneContext, cap_px: float) -> _SignDesign:
     """Upright letters, each under the one before."""
-    rng = stage.rng
-    face, margin = display_face(rng, stage.fonts, cap_px), cap_px * rng.uniform(0.4, 0.8)
-    word = face.drawable(stage.script.word(rng).upper())
-    word = word[: min(int(stage.size * 0.8 / face.stacked_pitch(word)), 9)]
+    rng = context.rng
+    face, margin = display_face(rng, context.fonts, cap_px), cap_px * rng.uniform(0.4, 0.8)
+    word = face.drawable(context.script.word(rng).upper())
+    word = word[: min(int(context.size * 0.8 / face.stacked_pitch(word)), 9)]
     if len(word) < 2 or needs_shaping(word):
-        return _rows(stage, cap_px)
+        return _rows(context, cap_px)
     width = math.ceil(max(map(face.width, word)) + 2 * margin)
 
     def letter(sign: Surface, tones: Tones) -> None:
         sign.write_stacked(word, face, display_ink(rng, tones, cap_px), width / 2, margin + cap_px)
 
-    return _Layout(width, math.ceil((len(word) - 1) * face.stacked_pitch(word) + cap_px + 2 * margin), margin, letter)
+    return _SignDesign(
+        width, math.ceil((len(word) - 1) * face.stacked_pitch(word) + cap_px + 2 * margin), margin, letter
+    )
 
 
-def _display(stage: Stage, cap_px: float) -> _Layout:
+def _display(context: SceneContext, cap_px: float) -> _SignDesign:
     """A meter or a clock, in seven segments."""
-    rng, cap_px = stage.rng, max(cap_px, 16)
+    rng, cap_px = context.rng, max(cap_px, 16)
     font = SegmentFont(rng.randint(28, 40), rng.randint(4, 9), rng.randint(1, 3))
     face = Face(font, cap_px, slant=rng.choice((0, 0.1)), letter_spacing=rng.uniform(0, 0.12))
     readings, margin = [words.reading(rng) for _ in range(rng.randint(1, 3))], cap_px * rng.uniform(0.3, 1)
@@ -162,10 +164,10 @@ def _display(stage: Stage, cap_px: float) -> _Layout:
         for row, reading in enumerate(readings):
             sign.write(reading, face, ink, (margin, width - margin), margin + cap_px + row * pitch, RIGHT)
 
-    return _Layout(width, math.ceil((len(readings) - 1) * pitch + cap_px + 2 * margin), margin, letter)
+    return _SignDesign(width, math.ceil((len(readings) - 1) * pitch + cap_px + 2 * margin), margin, letter)
 
 
-def _find_room(rng: Random, layout: _Layout, size: int, taken: list[FloatArray]) -> FloatArray | None:
+def _find_room(rng: Random, layout: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:
     """The sign's corners in the scene, clear of every other sign."""
     shape = _seen_from_somewhere(rng, layout.width, layout.height)
     reach = np.minimum(np.abs(shape).max(axis=0) * 0.85, size / 2).tolist()
@@ -188,7 +190,7 @@ def _seen_from_somewhere(rng: Random, width: int, height: int) -> np.ndarray:
     return points[:, :2] / (1 + points[:, 2:] / (max(width, height) * rng.uniform(1.6, 5)))
 
 
-def _put_up(rng: Random, layout: _Layout, outline: FloatArray, image: Image) -> Surface:
+def _put_up(rng: Random, layout: _SignDesign, outline: FloatArray, image: Image) -> Surface:
     left, top = np.maximum(np.floor(outline.min(axis=0)), 0).astype(int).tolist()
     right, bottom = np.ceil(outline.max(axis=0)).astype(int).tolist()
     wall = image[top:bottom, left:right]

@@ -10,24 +10,24 @@ import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.sources.synthetic import words
-from tfpipe.sources.synthetic.backgrounds import Boxes, Photo
+from tfpipe.sources.synthetic.backgrounds import BackgroundLabels, BackgroundPhoto
 from tfpipe.sources.synthetic.scripts import Script
 from tfpipe.sources.synthetic.surface import Surface
 
 
-class Stage(NamedTuple):
+class SceneContext(NamedTuple):
     rng: Random
     size: int
     script: Script
     usual_script: Script
     """The commonest one, which the world mixes in with the others."""
-    photos: Sequence[Photo]
+    photos: Sequence[BackgroundPhoto]
 
     @property
     def fonts(self) -> Sequence[Path]:
         return self.script.fonts
 
-    def mixed(self) -> "Stage":
+    def mixed(self) -> "SceneContext":
         """For a part of the scene, which may be in the usual script."""
         return self._replace(script=self.usual_script) if self.rng.random() < 0.3 else self
 
@@ -64,7 +64,7 @@ class Picture(NamedTuple):
     jpeg_quality: int
     margin: float = 0
     """The room that people leave around a word when they box one in such a picture, in cap heights."""
-    kept: Boxes | None = None
+    kept: BackgroundLabels | None = None
     """The labels of the photo behind it."""
 
 

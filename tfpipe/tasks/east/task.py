@@ -31,7 +31,7 @@ from tfpipe.tasks.east.initial_weights import initial_weights
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.scoreboard import THRESHOLDS, Counts, best_place, count, scores_at
 from tfpipe.tasks.east.transforms import record_image
-from tfpipe.tasks.task import Shard, Task, runs_on_tensorflow
+from tfpipe.tasks.task import Task, WorkerShard, runs_on_tensorflow
 
 _PICTURES, _PICTURE_PX = 2, 1600
 _SLOW_TO_DECODE_BYTES = 1e6
@@ -82,7 +82,7 @@ class EastTask(Task):
         train_by_winograd(model)
         return model
 
-    def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
+    def train_input(self, shard: WorkerShard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
         return east_dataset(
             self._training,
             self._recipe.batch_size,
@@ -99,7 +99,7 @@ class EastTask(Task):
             **reader_options,
         )
 
-    def validate(self, model: keras.Model, shard: Shard) -> Iterable[Counts]:
+    def validate(self, model: keras.Model, shard: WorkerShard) -> Iterable[Counts]:
         """By the `Detector` that the model's export will be, before its scores are calibrated."""
         detector = Detector(Network(east_onnx(model, self._description).SerializeToString()))
         index, shards = shard

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.east.augment import Region
+from tfpipe.east.augment import PixelSlices
 from tfpipe.east.types import GEOMETRY_CHANNELS, SIZE_MULTIPLE, STRIDE, Geometry, Image
 from tfpipe.east.viewing import PADDING_LEVEL
 from tfpipe.frameworks import tf
@@ -18,7 +18,7 @@ _EXACT = "INTEGER_ACCURATE"
 _BLOBS = ("image/encoded", "maps/score", "maps/mask", "maps/geometry")
 
 
-def decode_region(record: Record, region: Region) -> Image:
+def decode_region(record: Record, region: PixelSlices) -> Image:
     """Of a JPEG, only the rows down to the region's last are read, and only the region's own blocks are transformed."""
     encoded, (rows, columns) = record["image/encoded"], region
     if encoded.startswith(b"\xff\xd8"):

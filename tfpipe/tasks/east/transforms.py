@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.east.augment import Augmentation, Photo, Region, random_crop
+from tfpipe.east.augment import Augmentation, Photo, PixelSlices, random_crop
 from tfpipe.east.maps import blank_maps, channels_of, make_maps
 from tfpipe.east.sizing import Sizing
 from tfpipe.east.types import STRIDE, Geometry, Image, Maps
@@ -20,7 +20,7 @@ from tfpipe.tasks.east.schema import record_size, stored_maps
 
 Record = Mapping[str, Any]
 Batch = dict[str, np.ndarray]
-RegionDecoder = Callable[[Record, Region], Image]
+RegionDecoder = Callable[[Record, PixelSlices], Image]
 
 _IMAGE_FEATURES = ("image/encoded", "image/name", "image/height", "image/width")
 BOX_FEATURES = (*_IMAGE_FEATURES, "boxes/quads", "boxes/ignore")
@@ -34,7 +34,7 @@ def record_image(record: Record) -> Image:
         raise InputError(f"the record of {record['image/name']}: {error}") from None
 
 
-def decode_whole(record: Record, region: Region) -> Image:
+def decode_whole(record: Record, region: PixelSlices) -> Image:
     return record_image(record)[region]
 
 

@@ -17,7 +17,7 @@ from tfpipe.requirements import require_between
 from tfpipe.settings import flattened
 from tfpipe.sources.classes import Classes
 from tfpipe.sources.synthetic import Scenes
-from tfpipe.sources.synthetic.labelling import Level
+from tfpipe.sources.synthetic.labelling import LabelLevel
 
 _RANGES = {"count": (1, 10**10), "files": (1, MAX_SHARDS), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
@@ -53,7 +53,7 @@ class DataRequest:
     skip_bad: bool = False
 
     scene_size: int = Scenes.size
-    level: Level = Scenes.level
+    level: LabelLevel = Scenes.level
     fonts: PathLike | None = None
     backgrounds: PathLike | None = None
     """Photos without text, or labelled ones."""

@@ -16,7 +16,7 @@ from tfpipe.sources.labels import checked_survey, read_labels
 from tfpipe.sources.problems import NoLabelsError
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import Scenes
-from tfpipe.sources.synthetic.backgrounds import Photo
+from tfpipe.sources.synthetic.backgrounds import BackgroundPhoto
 from tfpipe.sources.synthetic.fonts import find_fonts
 from tfpipe.sources.synthetic.scripts import read_words
 from tfpipe.splits import FOR_TRAINING, TEST, TRAIN, VAL, choose_split, consecutive, divide, is_held_out, own_splits
@@ -123,7 +123,7 @@ def _scenes(request: DataRequest, seed: int) -> Scenes:
     return scenes
 
 
-def _backgrounds(folder: PathLike) -> Sequence[Photo]:
+def _backgrounds(folder: PathLike) -> Sequence[BackgroundPhoto]:
     """Of labelled photos only the training split, since the scenes are trained on."""
     photos = find_images(folder)
     try:

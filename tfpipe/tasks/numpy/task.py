@@ -10,7 +10,7 @@ from tfpipe.records import Records
 from tfpipe.tasks.batches import batches
 from tfpipe.tasks.numpy.recipe import NumpyRecipe
 from tfpipe.tasks.numpy.rows import CLASS_COUNT, FEATURE_COUNT
-from tfpipe.tasks.task import Shard, Task, runs_on_tensorflow
+from tfpipe.tasks.task import Task, WorkerShard, runs_on_tensorflow
 
 _EVALUATION_ROWS = 2048
 
@@ -31,7 +31,7 @@ class NumpyTask(Task):
         model.compile(self._recipe.optimizer.build(model), loss)
         return model
 
-    def train_input(self, shard: Shard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
+    def train_input(self, shard: WorkerShard, start_batch: int, **reader_options: Any) -> Iterable[Any]:
         order = {"shuffle": True, "seed": self._recipe.seed, "shard": shard, "start_batch": start_batch}
         return batches(
             self._training,
@@ -43,7 +43,7 @@ class NumpyTask(Task):
             **reader_options,
         )
 
-    def eval_input(self, shard: Shard) -> Iterable[Any]:
+    def eval_input(self, shard: WorkerShard) -> Iterable[Any]:
         return batches(
             self._validation, _EVALUATION_ROWS, _arrange, runs_on_tensorflow(), shard=shard, last_batch="pad"
         )
