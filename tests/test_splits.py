@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 from tfpipe.errors import InputError
-from tfpipe.tasks.east.samples import read_samples
+from tfpipe.tasks.east.schema import read_samples
 from tfpipe.tasks.generate import DataRequest, generate, is_current
 from tfpipe.tasks.training_data import open_training_data
 

@@ -13,8 +13,8 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from tfpipe._common.files import PathLike, real_path
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, real_path
 
 TRAIN, VAL, TEST = "train", "val", "test"
 # The splits that each use takes, the first choice first.

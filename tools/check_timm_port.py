@@ -7,9 +7,9 @@ import timm
 import torch
 
 from tfpipe.frameworks import keras
-from tfpipe.networks.imagenet import imagenet_weights
-from tfpipe.networks.resnet import BACKBONES, resnet
-from tfpipe.networks.weights import assign_weights
+from tfpipe.networks.backbones.imagenet import imagenet_weights
+from tfpipe.networks.backbones.resnet import BACKBONES, resnet
+from tfpipe.networks.east import assign_weights
 
 
 def largest_difference(backbone: str) -> float:

@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import tfpipe
-from tfpipe.memory.recording import FILE_NAME, load_recording
+from tfpipe.memory.measure.recording import FILE_NAME, load_recording
 from tfpipe.pipeline import feed
 from tfpipe.sources.images import read_image
 from tfpipe.sources.synthetic import Scenes

@@ -2,12 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from tfpipe.east.augment import Augmentation, Photo, random_crop
-from tfpipe.east.cutting import cut_boxes
+from tfpipe.east.augment import Augmentation, Photo, cut_boxes, random_crop
 from tfpipe.east.quads import clockwise, thicknesses
-from tfpipe.east.sizing import OWN_SIZE, Sizing
-from tfpipe.east.viewing import PADDING_LEVEL
-from tfpipe.east.warping import warp
+from tfpipe.east.scaling import OWN_SIZE, PADDING_LEVEL, Sizing
+from tfpipe.east.warp import warp
 from tfpipe.errors import InputError
 
 

@@ -7,8 +7,8 @@ import pytest
 import shapely
 
 import tfpipe
-from tfpipe.east.calibration import logit, sigmoid
-from tfpipe.east.overlap import overlapping_pairs
+from tfpipe.east.decode import logit, sigmoid
+from tfpipe.east.nms import overlapping_pairs
 from tfpipe.east.quads import clockwise, enclosing_quad, fit_rectangles, signed_areas
 
 GEOMETRIES = ["RBOX", "QUAD"]

@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from tfpipe.east.metric import cover, match, scores_from_counts
-from tfpipe.east.overlap import overlap, overlap_scratch
+from tfpipe.east.nms import overlap, overlap_scratch
 from tfpipe.east.quads import clockwise
 from tfpipe.east.types import Detections
 

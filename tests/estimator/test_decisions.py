@@ -20,10 +20,10 @@ from tfpipe.estimator import (
     steps_in_minutes,
     stop_if_no_decrease_hook,
     stop_if_no_increase_hook,
-    timing,
     train_and_evaluate,
 )
 from tfpipe.estimator.checkpoints import load_latest
+from tfpipe.estimator.training import time_budget
 
 
 def run(estimator, scores, max_steps, hooks=None, exporters=None):
@@ -143,7 +143,7 @@ class Clock:
 
 
 def test_timed_steps_fill_the_minutes_and_leave_no_trace(unbroken, tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "time", clock := Clock())
+    monkeypatch.setattr(time_budget, "time", clock := Clock())
     estimator = Estimator(toys.stateful, tmp_path, toys.EVERYTHING)
     eval_spec = EvalSpec(lambda: clock.ticking(toys.held_out(), 5), every_steps=50)
     for evaluations in (None, 6):

@@ -14,8 +14,7 @@ from tfpipe.inference import onnx_graph
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, read_weights
-from tfpipe.networks.east import build_east
-from tfpipe.networks.weights import assign_weights
+from tfpipe.networks.east import assign_weights, build_east
 
 layers = keras.layers
 NOISE = np.random.default_rng(1).integers(0, 256, (32, 64, 3), np.uint8)

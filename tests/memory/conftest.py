@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tfpipe.memory.readings import Reading
-from tfpipe.memory.recording import Recording, RecordingHeader
+from tfpipe.memory.measure.readings import Reading
+from tfpipe.memory.measure.recording import Recording, RecordingHeader
 
 MIB = 1 << 20
 

@@ -3,8 +3,8 @@ import pytest
 
 from tfpipe.frameworks import keras, tf
 from tfpipe.memory import MemoryCallback
-from tfpipe.memory.recording import load_recording
-from tfpipe.memory.tensorflow_internals import is_endless, list_stages, running_tensorflow
+from tfpipe.memory.measure.recording import load_recording
+from tfpipe.memory.measure.tensorflow_internals import is_endless, list_stages, running_tensorflow
 
 
 def double(number):

@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tfpipe.memory import Watcher, recorder, watcher
-from tfpipe.memory.recording import load_recording
+from tfpipe.memory import Watcher, watcher
+from tfpipe.memory.measure import recording
+from tfpipe.memory.measure.recording import load_recording
 
 
 @pytest.fixture
@@ -13,13 +14,13 @@ def loop(monkeypatch, recording_of, caplog):
     clock = SimpleNamespace(now=0.0, cpu=0.0, censuses=0)
     fake_time = SimpleNamespace(monotonic=lambda: clock.now, thread_time=lambda: clock.cpu)
     monkeypatch.setattr(watcher, "time", fake_time)
-    monkeypatch.setattr(recorder, "time", fake_time)
+    monkeypatch.setattr(recording, "time", fake_time)
 
     def live_objects():
         clock.censuses += 1
         return []
 
-    monkeypatch.setattr(recorder, "live_objects", live_objects)
+    monkeypatch.setattr(recording, "live_objects", live_objects)
 
     def run(heap, reading_seconds=0.01, **options):
         readings = recording_of(steps=2000, points=2000, heap=heap).readings
@@ -28,7 +29,7 @@ def loop(monkeypatch, recording_of, caplog):
             clock.cpu += reading_seconds
             return readings[step]._replace(seconds=seconds)
 
-        monkeypatch.setattr(recorder, "read_from_inside", read)
+        monkeypatch.setattr(recording, "read_from_inside", read)
         monkeypatch.setattr(watcher, "own_rss", lambda: readings[round(10 * clock.now)].rss)
         with caplog.at_level(logging.WARNING, "tfpipe"), Watcher(**options) as watching:
             for _ in range(2000):

@@ -4,11 +4,10 @@ from safetensors.numpy import save_file
 
 from tfpipe.errors import InputError, TfpipeError
 from tfpipe.frameworks import keras, tf
-from tfpipe.networks import imagenet
-from tfpipe.networks.east import build_east
-from tfpipe.networks.fast_layers import FusedBatchNormalization
-from tfpipe.networks.resnet import resnet
-from tfpipe.networks.weights import assign_weights
+from tfpipe.networks.backbones import imagenet
+from tfpipe.networks.backbones.resnet import resnet
+from tfpipe.networks.east import assign_weights, build_east
+from tfpipe.networks.layers import FusedBatchNormalization
 
 
 def backbone_model(name):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tfpipe.frameworks import keras, tf
-from tfpipe.networks.fast_layers import WinogradConv2D, train_by_winograd
+from tfpipe.networks.layers import WinogradConv2D, train_by_winograd
 
 
 @pytest.mark.parametrize("shape", [(3, 9, 6, 5), (2, 64, 52, 8), (5, 2, 2, 16)])

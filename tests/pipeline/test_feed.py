@@ -14,10 +14,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tfpipe import machine
+from tfpipe._common import machine
 from tfpipe.errors import InputError
 from tfpipe.pipeline import Sampler, feed, memory_budget_bytes
-from tfpipe.records import DamageError, Feature, Records, storage, write
+from tfpipe.records import DamageError, Feature, Records, write
+from tfpipe.records.reading import storage
 
 
 def ids(batches, limit=None):

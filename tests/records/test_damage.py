@@ -11,7 +11,8 @@ import pytest
 
 from tfpipe.errors import InputError
 from tfpipe.pipeline import feed
-from tfpipe.records import DamageError, Records, crc, repair, verify, write
+from tfpipe.records import DamageError, Records, repair, verify, write
+from tfpipe.records.codec import framing
 
 ABC = bytes.fromhex("03 00 00 00 00 00 00 00 b0 99 49 0e 61 62 63 6e 57 f1 21")
 SECOND = "part-00001-of-00003.tfrecords"
@@ -37,7 +38,9 @@ def ids(path):
 
 def test_the_portable_checksum_equals_the_reference():
     word = random.Random(0).randbytes(8)
-    assert crc._add_word_by_table(0xFFFFFFFF, struct.unpack("<q", word)[0]) ^ 0xFFFFFFFF == google_crc32c.value(word)
+    assert framing._add_word_by_table(0xFFFFFFFF, struct.unpack("<q", word)[0]) ^ 0xFFFFFFFF == google_crc32c.value(
+        word
+    )
 
 
 @pytest.mark.parametrize("damaged", [ABC[:14], ABC[:5], ABC.replace(b"\x62", b"\x63")])

@@ -10,7 +10,7 @@ import pytest
 
 from tfpipe.errors import InputError
 from tfpipe.sources.labels import read_labels
-from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_LABEL_BYTES
+from tfpipe.sources.problems import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_LABEL_BYTES
 
 LINE = "1,1,9,1,9,9,1,9\n"
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from tfpipe.sources.images import image_size
-from tfpipe.sources.labels import read_labels
-from tfpipe.sources.survey import survey
+from tfpipe.sources.labels import read_labels, survey
 
 
 def assert_same_boxes(samples, expected):

@@ -57,8 +57,8 @@ def test_the_same_command_twice_says_that_it_is_done_and_more_steps_resume(cli, 
 
 
 def test_minutes_are_fixed_as_steps_and_the_saved_recipe_repeats_the_run(cli, rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("tfpipe.estimator.timing._TIMED_SHARE", 0)
-    monkeypatch.setattr("tfpipe.estimator.timing.statistics.fmean", lambda durations: 600)
+    monkeypatch.setattr("tfpipe.estimator.training.time_budget._TIMED_SHARE", 0)
+    monkeypatch.setattr("tfpipe.estimator.training.time_budget.statistics.fmean", lambda durations: 600)
     first = ("train", rows, "--model-dir", tmp_path / "first", "--minutes", 100, "--json")
     assert cli(*first).json["steps"] == 9
     assert tomllib.loads((tmp_path / "first/recipe.toml").read_text())["max_steps"] == 9

@@ -22,9 +22,8 @@ def command(
 ) -> None:
     """Count and check labels, and list every problem. Exits with 1 if there are errors."""
     from tfpipe.sources.audit import audit
-    from tfpipe.sources.audit.text import as_text
-    from tfpipe.sources.audit.worst_cases import save_worst_cases
-    from tfpipe.sources.pictures import check_picture_name
+    from tfpipe.sources.audit.report import as_text, save_worst_cases
+    from tfpipe.sources.images import check_picture_name
 
     if out:
         check_picture_name(out)

@@ -30,7 +30,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a tf.data service dispatcher and workers until stopped."""
-    from tfpipe.pipeline.servers import DataService
+    from tfpipe.pipeline.tf.servers import DataService
 
     with (
         contextlib.suppress(KeyboardInterrupt),

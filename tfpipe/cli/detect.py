@@ -29,8 +29,7 @@ def command(
     """Find the text in images."""
     from tfpipe.errors import InputError
     from tfpipe.inference.detector import Detector
-    from tfpipe.inference.folders import detect_files
-    from tfpipe.inference.result_files import as_lists
+    from tfpipe.inference.results import as_lists, detect_files
 
     options = given(scales=scales, box_threshold=threshold, precision=precision)
     detector = Detector(model, flip=flip, upright=upright, **options)

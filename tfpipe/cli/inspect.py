@@ -24,8 +24,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the counts, sizes and features of TFRecords, and one record."""
-    from tfpipe.records.discovery import by_split
     from tfpipe.records.inspection import summarise, write_dali_index
+    from tfpipe.records.reading.discovery import by_split
 
     summaries = {}
     for split, path in by_split(shards).items():

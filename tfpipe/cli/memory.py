@@ -11,7 +11,7 @@ from tfpipe.cli import output
 from tfpipe.errors import InputError, TfpipeError
 
 if TYPE_CHECKING:
-    from tfpipe.memory.report import Report
+    from tfpipe.memory.report.report import Report
 
 command = typer.Typer(
     help="Find memory leaks. Exit code 1 means a leak, and 3 that it could not tell.",

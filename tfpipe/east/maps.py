@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfpipe.compiling import compiled
+from tfpipe._common.jit import compiled
 from tfpipe.east.quads import clockwise, fit_rectangles
 from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Flags, FloatArray, Geometry, Maps, Quads
 from tfpipe.errors import InputError

@@ -1,4 +1,4 @@
-"""Quads: their corner order, their areas, and the turned rectangles that enclose them."""
+"""Quads: their corner order, their areas, the turned rectangles that enclose them, and their outlines on an image."""
 
 import math
 
@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tfpipe.compiling import compiled
-from tfpipe.east.types import FloatArray, Quads
+from tfpipe._common.jit import compiled
+from tfpipe.east.types import FloatArray, Image, Quads
 from tfpipe.errors import InputError
 
 
@@ -125,3 +125,18 @@ def first_corner(quad: FloatArray, x: float, y: float) -> int:
         if agreement > best_agreement:
             best, best_agreement = start, agreement
     return best
+
+
+# Quads drawn on a picture.
+
+GREEN, GREY, RED = (0, 230, 60), (170, 170, 170), (255, 40, 40)
+_FRACTION_BITS = 4
+
+
+def draw_quads(image: Image, quads: Quads, colour: tuple[int, int, int] = GREEN) -> Image:
+    """A copy of the image with the outlines on it, as thick as its size calls for."""
+    canvas = image.copy()
+    thickness = max(1, round(max(image.shape[:2]) / 700))
+    outlines = np.round(np.clip(quads, -1e6, 1e6) * 2**_FRACTION_BITS).astype(np.int32)
+    cv2.polylines(canvas, list(outlines), True, colour, thickness, cv2.LINE_AA, _FRACTION_BITS)
+    return canvas

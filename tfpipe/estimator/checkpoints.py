@@ -16,8 +16,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tfpipe._common.files import durable_path
 from tfpipe.errors import InputError
-from tfpipe.estimator.disk import durable_path
 from tfpipe.estimator.history import Metrics
 
 _logger = logging.getLogger(__name__)

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from tfpipe._common.files import PathLike, local_path, real_path
+from tfpipe._common.validation import require_count
 from tfpipe.errors import InputError
-from tfpipe.estimator.backend import backend
+from tfpipe.estimator.backends.backend import backend
 from tfpipe.estimator.checkpoints import (
     Checkpoint,
     check_identity,
@@ -19,20 +21,16 @@ from tfpipe.estimator.checkpoints import (
     load_latest,
     peek_state,
 )
-from tfpipe.estimator.disk import remove_leftovers
+from tfpipe.estimator.config import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
 from tfpipe.estimator.exporters import write_export, write_saved_model
 from tfpipe.estimator.history import Metrics
 from tfpipe.estimator.hooks import Hook
 from tfpipe.estimator.inputs import Input
-from tfpipe.estimator.journal import MetricsLog
-from tfpipe.estimator.lock import lock_model_dir
-from tfpipe.estimator.loop import Loop
-from tfpipe.estimator.model_folder import claim_model_dir
-from tfpipe.estimator.model_pair import ModelPair
-from tfpipe.estimator.specs import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
-from tfpipe.files import PathLike, local_path, real_path
+from tfpipe.estimator.metrics_log import MetricsLog
+from tfpipe.estimator.model_dir import claim_model_dir, lock_model_dir, remove_leftovers
+from tfpipe.estimator.training.loop import Loop
+from tfpipe.estimator.training.model_pair import ModelPair
 from tfpipe.frameworks import keras
-from tfpipe.requirements import require_count
 
 _logger = logging.getLogger(__name__)
 

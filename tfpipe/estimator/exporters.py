@@ -10,12 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tfpipe._common.files import PathLike, atomic_path, discard, durable_path
+from tfpipe._common.output_folder import file_digest, inside
+from tfpipe._common.validation import require, require_choice, require_count
 from tfpipe.estimator.checkpoints import State
-from tfpipe.estimator.disk import discard, durable_path
 from tfpipe.estimator.history import Metrics, Mode, score
-from tfpipe.files import PathLike, atomic_path
-from tfpipe.output_folder import file_digest, inside
-from tfpipe.requirements import require, require_choice, require_count
 
 _logger = logging.getLogger(__name__)
 

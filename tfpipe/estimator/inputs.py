@@ -1,13 +1,18 @@
-"""Calling an `input_fn`, and reading its batches from a position."""
+"""From an `input_fn` to the batches that the compiled functions take."""
 
 import contextlib
+import dataclasses
 import inspect
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from tfpipe.errors import InputError
+from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
 
@@ -78,3 +83,110 @@ def _describe(data: Any) -> str:
     with contextlib.suppress(TypeError, NotImplementedError):
         return f"{len(data)} batches"
     return ""
+
+
+# A batch as the compiled functions take it: a flat list of arrays, and a structure that says how to nest them.
+
+UnpackedBatch = tuple[Any, Any, Any]  # x, y, sample_weight
+Shapes = tuple[tuple[int | None, ...], ...]
+
+
+def unpack(batch: Any) -> UnpackedBatch:
+    """`x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)` -> all three, with None for those left out."""
+    parts = batch if isinstance(batch, tuple | list) else (batch,)
+    if not 1 <= len(parts) <= 3:
+        raise InputError(f"a batch has {len(parts)} parts; it must be x, (x, y) or (x, y, sample_weight).")
+    padded = [*parts, None, None]
+    return padded[0], padded[1], padded[2]
+
+
+def count_rows(leaves: Sequence[Any]) -> int:
+    if not leaves or not len(leaves[0].shape):
+        raise InputError("input_fn gave a single value where a batch was expected; batch the data first.")
+    return leaves[0].shape[0]
+
+
+def widen(known: Sequence[Sequence[int | None]] | None, shapes: Sequence[Sequence[int | None]]) -> Shapes:
+    """Shapes that fit both. A dimension is opened once it has varied, so a function is traced only a few times."""
+    known = shapes if known is None else known
+    if [len(shape) for shape in known] != [len(shape) for shape in shapes]:
+        raise InputError(f"a batch has arrays of shapes {shapes} after {known}; their number and ranks must not vary.")
+    pairs = (zip(old, new, strict=True) for old, new in zip(known, shapes, strict=True))
+    return tuple(tuple(old if old == new else None for old, new in pair) for pair in pairs)
+
+
+def to_numpy(values: Any) -> Any:
+    return keras.tree.map_structure(_leaf_to_numpy, values)
+
+
+def _leaf_to_numpy(value: Any) -> Any:
+    if hasattr(value, "row_splits"):
+        return list(value.numpy())
+    return np.asarray(value) if hasattr(value, "__array__") else value
+
+
+@dataclass(frozen=True)
+class BatchStructure:
+    """Equal structures share a compiled function."""
+
+    description: str
+    shapes: Shapes
+    structure: Any = field(compare=False)
+    label_keys: tuple[str, ...] | None = field(compare=False)
+
+    @classmethod
+    def of(cls, batch: UnpackedBatch) -> "BatchStructure":
+        # A dict of labels may hold more than numbers, for `metric_fn` alone.
+        y = batch[1]
+        label_keys = tuple(key for key in y if _is_numeric(y[key])) if isinstance(y, dict) else None
+        kept = _keep_labels(batch, label_keys)
+        structure = keras.tree.map_structure(lambda leaf: None if leaf is None else _dtype(_as_array(leaf)), kept)
+        shapes = shapes_of(_flatten(kept))
+        return cls(f"{structure} of ranks {list(map(len, shapes))}", shapes, structure, label_keys)
+
+    def with_shapes(self, shapes: Shapes) -> "BatchStructure":
+        return self if shapes == self.shapes else dataclasses.replace(self, shapes=shapes)
+
+    def flatten(self, batch: UnpackedBatch) -> list[Any]:
+        return _flatten(_keep_labels(batch, self.label_keys))
+
+    def nest(self, leaves: Sequence[Any]) -> UnpackedBatch:
+        remaining = iter(leaves)
+        slots = keras.tree.flatten(self.structure)
+        return keras.tree.pack_sequence_as(self.structure, [slot and next(remaining) for slot in slots])
+
+    @property
+    def dtypes(self) -> list[str]:
+        return [dtype for dtype in keras.tree.flatten(self.structure) if dtype]
+
+    def symbolic(self) -> UnpackedBatch:
+        return self.nest([keras.KerasTensor(*leaf) for leaf in zip(self.shapes, self.dtypes, strict=True)])
+
+
+def shapes_of(leaves: Sequence[Any]) -> Shapes:
+    return tuple([tuple(leaf.shape) for leaf in leaves])
+
+
+def _flatten(batch: UnpackedBatch) -> list[Any]:
+    return [_as_array(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None]
+
+
+def _as_array(leaf: Any) -> Any:
+    leaf = leaf if hasattr(leaf, "shape") else np.asarray(leaf)
+    return leaf.astype(np.float32) if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 else leaf
+
+
+def _dtype(array: Any) -> str:
+    is_text = isinstance(array, np.ndarray) and array.dtype.kind in "OSU"
+    return "string" if is_text else keras.backend.standardize_dtype(array.dtype)
+
+
+def _keep_labels(batch: UnpackedBatch, keys: tuple[str, ...] | None) -> UnpackedBatch:
+    x, y, sample_weight = batch
+    return batch if keys is None else (x, {key: y[key] for key in keys}, sample_weight)
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_numeric, value.values()))
+    return hasattr(value, "shape") and not hasattr(value, "row_splits") and _dtype(value) != "string"

@@ -10,13 +10,13 @@ import numpy as np
 import PIL.Image
 from numpy.typing import ArrayLike
 
+from tfpipe._common.files import PathLike
 from tfpipe.east.decode import decode_cells
 from tfpipe.east.quads import clockwise, signed_areas
+from tfpipe.east.scaling import scaled
 from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
-from tfpipe.east.viewing import scaled
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.inference.ensemble import fuse_boxes
+from tfpipe.inference.box_fusion import fuse_boxes
 from tfpipe.inference.model_file import WeightType, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.pyramid import detect_at_every_size

@@ -9,15 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfpipe.bundled import DEFAULT_MODEL, MODELS_FOLDER
+from tfpipe._common.files import PathLike
+from tfpipe._common.output_folder import file_digest
+from tfpipe._common.validation import as_plain, updated
 from tfpipe.east.decode import Decoding
-from tfpipe.east.sizing import Sizing, upgraded
+from tfpipe.east.scaling import Sizing, upgraded
 from tfpipe.east.types import Backbone, Geometry
 from tfpipe.errors import InputError
 from tfpipe.estimator import latest_export
-from tfpipe.files import PathLike
-from tfpipe.output_folder import file_digest
-from tfpipe.settings import as_plain, updated
+
+# The recipes and trained models that come with the package.
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the folder inside the package; a checkout keeps it at its root.
+MODELS_FOLDER = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
+DEFAULT_MODEL = "east-resnet18"
+
+
+# The file, and what it says of itself.
 
 FORMAT_VERSION = 2
 FLOAT_FILE, INT8_FILE = "model.onnx", "model.int8.onnx"

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._common.machine import usable_cores
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.model_file import DamagedModelError, ModelDescription, read_model
-from tfpipe.machine import usable_cores
 
 _ERRORS_ONLY = 3
 _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()

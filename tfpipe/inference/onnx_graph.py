@@ -16,9 +16,9 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
+from tfpipe._common.files import write_whole
 from tfpipe.east.types import STRIDE
 from tfpipe.errors import InputError, TfpipeError
-from tfpipe.files import write_whole
 from tfpipe.inference.model_file import CHECKSUM_KEY, ORIGIN_KEY, ModelDescription, read_model
 from tfpipe.inference.network import Network
 

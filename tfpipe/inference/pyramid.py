@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe.east.calibration import logit, sigmoid
-from tfpipe.east.overlap import overlapping_pairs
+from tfpipe.east.decode import logit, sigmoid
+from tfpipe.east.nms import overlapping_pairs
 from tfpipe.east.quads import signed_areas, thicknesses
-from tfpipe.east.sizing import Sizing
+from tfpipe.east.scaling import Sizing
 from tfpipe.east.types import Detections, Image, Quads
 from tfpipe.inference.regions import Region, detailed_regions, regions_around
 from tfpipe.sources.images import MAX_PIXELS

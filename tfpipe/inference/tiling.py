@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfpipe.east.decode import Cells, text_cells
+from tfpipe.east.scaling import padded, rounded_up
 from tfpipe.east.types import STRIDE, FloatArray, Image
-from tfpipe.east.viewing import padded, rounded_up
 
 MARGIN_PX = 192
 MIN_TILE_PX = 3 * MARGIN_PX

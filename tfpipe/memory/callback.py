@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tfpipe.files import PathLike
+from tfpipe._common.files import PathLike
 from tfpipe.frameworks import keras
-from tfpipe.memory.report import Report
+from tfpipe.memory.report.report import Report
 from tfpipe.memory.watcher import Watcher
 
 

@@ -3,22 +3,22 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.memory import prefixes
-from tfpipe.memory.judge import judge
-from tfpipe.memory.locate import find_holder, find_line
-from tfpipe.memory.recorder import Recorder
-from tfpipe.memory.recording import Findings, append_recording
-from tfpipe.memory.report import Report
-from tfpipe.memory.report_files import recording_in, write_report
-from tfpipe.memory.steps import Factory, Steps
-from tfpipe.memory.tensorflow_internals import is_dataset, is_endless, list_stages
-from tfpipe.memory.trial import EPOCHS_FOR_STEADY, Caps, Trial
+from tfpipe.memory.judge.growth import MIB
+from tfpipe.memory.judge.verdict import judge
+from tfpipe.memory.locate import stage_search
+from tfpipe.memory.locate.holders import find_holder, find_line
+from tfpipe.memory.measure.recording import Findings, Recorder, append_recording
+from tfpipe.memory.measure.tensorflow_internals import is_dataset, is_endless, list_stages
+from tfpipe.memory.report.files import recording_in, write_report
+from tfpipe.memory.report.report import Report
+from tfpipe.memory.trial import EPOCHS_FOR_STEADY, Caps, Factory, Steps, Trial
 
 _logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def _run_and_locate(steps: Steps, recorder: Recorder, caps: Caps) -> bool:
     """Whether the run found no leak but saw too few epochs to clear the building of the pipeline."""
     is_tf_data = is_dataset(steps.build())
     # Packed now, since afterwards the factory may hold all that it has leaked.
-    packed = prefixes.pack(steps.make_iterable) if is_tf_data else None
+    packed = stage_search.pack(steps.make_iterable) if is_tf_data else None
     # An iterator that is dropped half way may leave threads behind that a whole epoch would not.
     is_reusable = not isinstance(steps.iterable, Iterator) and not is_endless(steps.iterable)
     trial = Trial(steps, recorder, caps)
@@ -88,7 +88,7 @@ def _run_and_locate(steps: Steps, recorder: Recorder, caps: Caps) -> bool:
         seconds = _SHORTEST_PART_SECONDS if report.handles_per_hour else seconds
         if is_tf_data:
             recorder.add(_with_stage(findings, steps, caps, seconds, packed))
-        elif is_reusable and steps.epoch and not prefixes.leaks_when_built_once(steps.build(), caps, seconds):
+        elif is_reusable and steps.epoch and not stage_search.leaks_when_built_once(steps.build(), caps, seconds):
             recorder.add(findings._replace(stage=REBUILDING))
     return False
 
@@ -112,8 +112,8 @@ def _with_stage(findings: Findings, steps: Steps, caps: Caps, seconds: float, pa
     steps.close()
     _logger.info("Running parts of the pipeline's %d stages", len(stages))
     inputs, caches = [stage.inputs for stage in stages], [stage.method == "cache" for stage in stages]
-    found = prefixes.find_stage(
-        prefixes.Search(inputs, caches, steps.epoch > 0, caps, seconds), steps.make_iterable, packed
+    found = stage_search.find_stage(
+        stage_search.Search(inputs, caches, steps.epoch > 0, caps, seconds), steps.make_iterable, packed
     )
     if found is None:
         return findings._replace(stage=REBUILDING)
@@ -137,3 +137,34 @@ def _try_rebuilding(steps: Steps, caps: Caps) -> Recorder | None:
             if trial.hit_memory_cap:
                 break
     return recorder
+
+
+# Iterates readers for a set number of epochs, and counts memory and objects after each.
+
+_SHORTEST_GAP_SECONDS = 0.2
+
+
+def check_epochs(factories: Mapping[str, Factory], epochs: int, out: PathLike) -> Report:
+    """Each epoch builds every iterable anew and runs it to its end. The recording, picture and page go into `out`."""
+    if epochs < 1 or not factories:
+        raise InputError(f"found {epochs} epochs of {len(factories)} readers; give at least one of each.")
+    path = recording_in(out)
+    recorder = Recorder(" + ".join(factories), path)
+    readers = [Steps(make_iterable, name) for name, make_iterable in factories.items()]
+    for epoch in range(epochs):
+        for reader in readers:
+            with contextlib.closing(reader):
+                _run_epoch(reader, recorder, sum(other.step for other in readers if other is not reader))
+        step = sum(reader.step for reader in readers)
+        recorder.count_objects(step, epoch)
+        reading = recorder.read(step, epoch, epoch_end=True)
+        _logger.info("Epoch %d/%d: %d steps so far, RSS %.0f MiB", epoch + 1, epochs, step, reading.rss / MIB)
+    return write_report(path)
+
+
+def _run_epoch(reader: Steps, recorder: Recorder, other_steps: int) -> None:
+    due = 0.0
+    while not reader.advance():
+        if time.monotonic() >= due:
+            recorder.read(other_steps + reader.step, reader.epoch)
+            due = time.monotonic() + max(recorder.gap_seconds, _SHORTEST_GAP_SECONDS)

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from tfpipe._common.files import real_path
 from tfpipe.errors import InputError
-from tfpipe.files import real_path
 
 
 class Target:

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Self
 
-from tfpipe.files import PathLike
-from tfpipe.memory.growth import MIB, measure_growth
-from tfpipe.memory.judge import judge
-from tfpipe.memory.readings import own_rss
-from tfpipe.memory.recorder import Recorder
-from tfpipe.memory.report import Report
+from tfpipe._common.files import PathLike
+from tfpipe.memory.judge.growth import MIB, measure_growth
+from tfpipe.memory.judge.verdict import judge
+from tfpipe.memory.measure.readings import own_rss
+from tfpipe.memory.measure.recording import Recorder
+from tfpipe.memory.report.report import Report
 
 _logger = logging.getLogger(__name__)
 

@@ -1,13 +1,17 @@
 """The EAST network (Zhou et al., 2017): a ResNet, the branch that merges its stages, and the heads."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tfpipe.east.types import Geometry
+from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
-from tfpipe.networks.blocks import Tensor, activate, batch_norm, conv2d
+from tfpipe.networks.backbones.resnet import resnet
+from tfpipe.networks.layers import Tensor, activate, batch_norm, conv2d
 from tfpipe.networks.losses import east_loss
-from tfpipe.networks.resnet import resnet
 
 _MERGE_WIDTHS = (128, 64, 32)
 _TYPICAL_DISTANCE_PX = 16.0
@@ -78,3 +82,15 @@ def _head(features: Tensor, channels: int, name: str, activation: str, bias: flo
 
 def _scaled(features: Tensor, factor: float, name: str) -> Tensor:
     return keras.layers.Rescaling(factor, dtype="float32", name=name)(features)
+
+
+# Named arrays into a model.
+
+
+def assign_weights(model: keras.Model, weights: Mapping[str, NDArray]) -> None:
+    """Every array must fit the variable that its `layer/variable` name gives. Other variables stay as they are."""
+    variables = {variable.path: variable for variable in model.weights}
+    for name, array in weights.items():
+        if name not in variables or tuple(variables[name].shape) != array.shape:
+            raise InputError(f"the weights hold {name} with shape {array.shape}, which {model.name} has no place for.")
+        variables[name].assign(array)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tfpipe.east.maps import SHRINK
 from tfpipe.east.types import STRIDE
 from tfpipe.frameworks import keras
-from tfpipe.networks.blocks import Tensor
+from tfpipe.networks.layers import Tensor
 
 ops = keras.ops
 _CELLS = (1, 2)

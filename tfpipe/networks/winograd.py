@@ -13,9 +13,9 @@ from typing import TypeVar
 import numpy as np
 import threadpoolctl
 
-from tfpipe.compiling import compiled
+from tfpipe._common.jit import compiled
+from tfpipe._common.machine import usable_cores
 from tfpipe.east.types import FloatArray
-from tfpipe.machine import usable_cores
 
 _Result = TypeVar("_Result")
 _Matrix = tuple[tuple[np.float32, ...], ...]

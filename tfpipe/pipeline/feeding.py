@@ -5,16 +5,14 @@ import json
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from tfpipe.machine import usable_cores
-from tfpipe.pipeline.assembly import Collator, WindowSlice, first_batch
-from tfpipe.pipeline.budget import memory_budget_bytes
-from tfpipe.pipeline.prefetching import prefetched_chunks, source_counts
+from tfpipe._common.machine import memory_budget_bytes, usable_cores
+from tfpipe._common.validation import whole_number
+from tfpipe.pipeline.collate import Batch, Collator, Transform, WindowSlice, first_batch
+from tfpipe.pipeline.prefetch import prefetched_chunks, source_counts
 from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
-from tfpipe.pipeline.transform import Batch, Transform
 from tfpipe.plan import Order, Plan
-from tfpipe.records.padding import Batches
+from tfpipe.records.codec.decoding import Batches
 from tfpipe.records.random_access import FeaturesOption
-from tfpipe.requirements import whole_number
 
 _CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfpipe._common.files import PathLike
+from tfpipe._common.validation import require_positive
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
 from tfpipe.plan import Extent
 from tfpipe.records import Records
-from tfpipe.records.discovery import Paths
-from tfpipe.records.framing import Frames
+from tfpipe.records.codec.framing import Frames
 from tfpipe.records.random_access import FeaturesOption
-from tfpipe.requirements import require_positive
+from tfpipe.records.reading.discovery import Paths
 
 Data = Paths | Records | Mapping[Any, float]
 Cache = Literal["memory"] | PathLike | None

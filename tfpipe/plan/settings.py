@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tfpipe._common.validation import is_whole, require_choice, require_positive, whole_number
 from tfpipe.errors import InputError
-from tfpipe.requirements import is_whole, require_choice, require_positive, whole_number
 
 LastBatch = Literal["partial", "drop", "pad", "wrap"]
 

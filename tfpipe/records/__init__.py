@@ -1,15 +1,14 @@
 """TFRecord files without TensorFlow: writing, random access, checking and repair."""
 
-from tfpipe.records.discovery import find_splits
+from tfpipe.records.codec.framing import DamageError
 from tfpipe.records.features import Feature
-from tfpipe.records.framing import DamageError
 from tfpipe.records.inspection import write_dali_index
 from tfpipe.records.manifest import Manifest, Shard, is_data_set
 from tfpipe.records.random_access import Records
-from tfpipe.records.repairing import repair
-from tfpipe.records.staging import Staging
-from tfpipe.records.verification import verify
-from tfpipe.records.writing import write, write_shard
+from tfpipe.records.reading.discovery import find_splits
+from tfpipe.records.verification import repair, verify
+from tfpipe.records.writing.shards import write, write_shard
+from tfpipe.records.writing.staging import Staging
 
 __all__ = [
     "DamageError",

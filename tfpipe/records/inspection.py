@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._common.files import PathLike
+from tfpipe._common.output_folder import OutputFolder
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.output_folder import OutputFolder
-from tfpipe.records import indexes, storage
-from tfpipe.records.discovery import Paths
 from tfpipe.records.features import Feature, Layout
 from tfpipe.records.random_access import Records
-from tfpipe.records.store import Store
+from tfpipe.records.reading import indexes, storage
+from tfpipe.records.reading.discovery import Paths
+from tfpipe.records.reading.store import Store
 
 _PREVIEW_VALUES = 8
 _PREVIEW_CHARACTERS = 48

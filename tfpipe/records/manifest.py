@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfpipe._common.files import PathLike, write_whole
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, write_whole
-from tfpipe.records import storage
+from tfpipe.records.codec.framing import FRAME_BYTES, DamageError, Fault
 from tfpipe.records.features import Feature, Layout
-from tfpipe.records.framing import FRAME_BYTES, DamageError, Fault
+from tfpipe.records.reading import storage
 
 MANIFEST = "manifest.json"
 INCOMPLETE = "INCOMPLETE"

@@ -10,11 +10,10 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.plan.keys import Slot
-from tfpipe.records.columns import MisfitError
-from tfpipe.records.decoding import Decoder
-from tfpipe.records.discovery import Paths
+from tfpipe.records.codec.decoding import Decoder, MisfitError
 from tfpipe.records.features import RAW_FEATURES, VALID, Feature, Features, Layout, checked_features
-from tfpipe.records.store import Store
+from tfpipe.records.reading.discovery import Paths
+from tfpipe.records.reading.store import Store
 
 FeaturesOption = Features | Literal["raw"] | None
 _ITERATION_BYTES = 4 << 20

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from tfpipe.east.quads import clockwise, enclosing_quad
 from tfpipe.east.types import Flags, Quads
-from tfpipe.sources.counts import are_degenerate, are_outside
+from tfpipe.sources.box_counts import are_degenerate, are_outside
 from tfpipe.sources.images import Header, check_image
-from tfpipe.sources.page import Page
+from tfpipe.sources.parsing.page import Page
 from tfpipe.sources.problems import FileError, Problem, error, warning
 from tfpipe.sources.sample import Sample
 

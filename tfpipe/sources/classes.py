@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
+from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.sources.page import Page
+from tfpipe.sources.parsing.page import Page
+from tfpipe.sources.parsing.shapes import means_illegible
 from tfpipe.sources.problems import Problem, printable, quoted, warning
-from tfpipe.sources.shapes import means_illegible
 
 Classes: TypeAlias = str | Collection[str] | None
 

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -17,12 +17,12 @@ import simplejpeg
 from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ImageFile import ImageFile
 
+from tfpipe._common.files import PathLike, list_files
+from tfpipe._common.output_folder import check_output, write_output
 from tfpipe.east.types import Image
-from tfpipe.files import PathLike
-from tfpipe.sources.folders import list_files
-from tfpipe.sources.limits import MAX_PIXELS
-from tfpipe.sources.pictures import encode_image
-from tfpipe.sources.problems import FileError
+from tfpipe.errors import InputError
+from tfpipe.sources.problems import MAX_PIXELS, FileError
+from tfpipe.sources.sample import Sample
 
 _logger = logging.getLogger(__name__)
 
@@ -310,3 +310,29 @@ def _upright(pixels: Image, orientation: int) -> Image:
     turned = cv2.transpose(pixels) if orientation >= 5 else pixels
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
     return np.asarray(turned if flip is None else cv2.flip(turned, flip), np.uint8)
+
+
+# Images that tfpipe makes: as bytes, and as files that replace only its own.
+
+
+def encode_image(image: Image, suffix: str, jpeg_quality: int = 95, *more_settings: int) -> bytes:
+    """`more_settings` are OpenCV's, for a JPEG."""
+    settings = () if suffix.lower() == ".png" else (cv2.IMWRITE_JPEG_QUALITY, jpeg_quality, *more_settings)
+    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), settings)[1].tobytes()
+
+
+def write_image(target: PathLike, image: Image) -> None:
+    write_output(target, encode_image(image, Path(target).suffix))
+
+
+def check_picture_name(picture: PathLike, suffixes: Sequence[str] = (".png", ".jpg", ".jpeg")) -> None:
+    if Path(picture).suffix.lower() not in suffixes:
+        raise InputError(f"{picture}: a picture's name must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
+
+
+def refuse_to_overwrite(picture: PathLike, samples: Iterable[Sample]) -> None:
+    """Says before the work is done that the picture cannot be written."""
+    images = (sample.image for sample in samples)
+    if Path(picture).exists() and any(isinstance(image, Path) and image.samefile(picture) for image in images):
+        raise InputError(f"{picture}: is one of the labelled images; choose another name for the picture.")
+    check_output(picture)

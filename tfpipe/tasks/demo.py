@@ -9,19 +9,18 @@ from typing import Any, Literal
 import numpy as np
 
 from tfpipe import memory
-from tfpipe.east.draw import draw_quads
+from tfpipe._common.files import PathLike, local_path
+from tfpipe._common.output_folder import LEDGER, OutputFolder
+from tfpipe.east.quads import draw_quads
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike, local_path
 from tfpipe.inference.detector import Detector
-from tfpipe.output_folder import LEDGER, OutputFolder
 from tfpipe.pipeline import read
 from tfpipe.records import Records, find_splits
-from tfpipe.sources.images import read_image
-from tfpipe.sources.pictures import write_image
+from tfpipe.sources.images import read_image, write_image
 from tfpipe.splits import TEST, TRAIN, VAL
 from tfpipe.tasks.east.dataset import east_dataset
 from tfpipe.tasks.east.evaluation import evaluate
-from tfpipe.tasks.east.samples import read_samples
+from tfpipe.tasks.east.schema import read_samples
 from tfpipe.tasks.generate import DataRequest, generate, is_current
 from tfpipe.tasks.training import train
 

@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 
 import tomli_w
 
+from tfpipe._common.validation import as_plain, require_count, require_positive, updated
 from tfpipe.errors import InputError
 from tfpipe.estimator import OptimizerSettings, RunConfig, Schedule, StepSettings
-from tfpipe.requirements import require_count, require_positive
-from tfpipe.settings import as_plain, updated
 
 _LENGTHS = ("max_steps", "epochs", "minutes")
 _MAX_FILE_BYTES = 1 << 20

@@ -9,21 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfpipe import estimator as estimators
-from tfpipe.bundled import MODELS_FOLDER
-from tfpipe.east import sizing
+from tfpipe._common.files import PathLike, local_path
+from tfpipe._common.output_folder import OutputFolder
+from tfpipe._common.progress import doing
+from tfpipe._common.validation import as_plain, flattened
+from tfpipe.east import scaling
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import check_identity, peek_state
+from tfpipe.estimator.config import EvalSpec, InputFn
 from tfpipe.estimator.exporters import exported_evaluation
 from tfpipe.estimator.history import score
-from tfpipe.estimator.hooks import Hook
-from tfpipe.estimator.model_folder import claim_model_dir
-from tfpipe.estimator.run import Run
-from tfpipe.estimator.specs import EvalSpec, InputFn
-from tfpipe.files import PathLike, local_path
-from tfpipe.inference.model_file import BEST_EXPORT
-from tfpipe.output_folder import OutputFolder
-from tfpipe.progress import doing
-from tfpipe.settings import as_plain, flattened
+from tfpipe.estimator.hooks import Hook, Run
+from tfpipe.estimator.model_dir import claim_model_dir
+from tfpipe.inference.model_file import BEST_EXPORT, MODELS_FOLDER
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.numpy.recipe import NumpyRecipe
 from tfpipe.tasks.recipe import Recipe, holds_only_values, recipe_bytes, with_file, with_settings
@@ -106,7 +104,7 @@ def _saved_recipe(default: Recipe, path: Path) -> Recipe | None:
 
     def upgrade(values: dict[str, Any]) -> dict[str, Any]:
         stored = values.get("sizing")
-        return values | {"sizing": sizing.upgraded(stored)} if isinstance(stored, dict) else values
+        return values | {"sizing": scaling.upgraded(stored)} if isinstance(stored, dict) else values
 
     return with_file(default, path, upgrade) if path.exists() else None
 

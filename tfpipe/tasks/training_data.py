@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import list_checkpoints
-from tfpipe.files import PathLike
 from tfpipe.records import Records, find_splits
 from tfpipe.splits import FOR_TRAINING, FOR_VALIDATION, choose_split, find_split, hold_out
 from tfpipe.tasks.generate import DataRequest, generate, is_current

@@ -72,7 +72,7 @@ def in_opencv(folder: Path, model_file: Path, is_trained: bool) -> Job:
 
 
 def _network_and_views(samples: list) -> tuple[Any, list[np.ndarray], float]:
-    from tfpipe.east.viewing import padded, rounded_up, scaled
+    from tfpipe.east.scaling import padded, rounded_up, scaled
     from tfpipe.inference.model_file import find_model
     from tfpipe.inference.network import Network
     from tfpipe.sources.images import image_size, read_image

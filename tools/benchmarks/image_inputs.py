@@ -88,7 +88,7 @@ def scans(folder: Path, workspace: Workspace) -> None:
     from PIL import Image, ImageDraw, ImageFont
 
     from tfpipe.sources.synthetic import Scenes
-    from tfpipe.sources.synthetic.stage import SceneContext
+    from tfpipe.sources.synthetic.picture import SceneContext
 
     english = Scenes().scripts[0]
     for number in range(10):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import tfpipe
-from tfpipe.machine import usable_cores
+from tfpipe._common.machine import usable_cores
 from tools.benchmarks.harness import Call, Table, Work
 from tools.benchmarks.record_inputs import KINDS, ROWS, Kind, shard_paths
 

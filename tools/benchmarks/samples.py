@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 import tfpipe
-from tfpipe.machine import usable_cores
-from tfpipe.parallel import map_in_order
+from tfpipe._common.machine import usable_cores
+from tfpipe._common.parallel import map_in_order
 from tools.benchmarks import image_inputs as images
 from tools.benchmarks.harness import Call, Table, Work
 

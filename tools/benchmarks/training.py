@@ -26,7 +26,7 @@ def make_task(shards: Path, batch_size: int) -> tuple[Any, Any]:
 def _usual_input(shards: Path, batch_size: int) -> Any:
     """As the tf.data guide has it: interleave the files, shuffle, parse one by one, batch, prefetch."""
     from tfpipe.frameworks import tf
-    from tfpipe.pipeline.tensors import parse
+    from tfpipe.pipeline.tf.parse import parse
     from tfpipe.tasks.east.dataset import images_and_maps
     from tfpipe.tasks.east.tf_decoding import stored_batch
     from tfpipe.tasks.east.transforms import MAP_FEATURES
@@ -83,7 +83,7 @@ def with_fit(shards: Path, batch_size: int, steps: int, is_tuned: bool = False) 
     """Tuned, it is also given oneDNN and the precision that the Estimator would choose."""
     if not is_tuned:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = ""  # An empty value leaves the choice to TensorFlow.
-    from tfpipe.estimator import hardware
+    from tfpipe.estimator.backends import hardware
     from tfpipe.frameworks import keras
 
     task, recipe = make_task(shards, batch_size)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfpipe.files import atomic_path
+from tfpipe._common.files import atomic_path
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ import numpy as np
 import pypdfium2
 
 from tfpipe.east.quads import fit_rectangles
-from tfpipe.east.viewing import scaled
-from tfpipe.sources.images import read_image
+from tfpipe.east.scaling import scaled
+from tfpipe.sources.images import encode_image, read_image
 from tfpipe.sources.labels import read_labels
-from tfpipe.sources.pictures import encode_image
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import camera
 

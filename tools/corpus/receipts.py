@@ -16,7 +16,7 @@ from tfpipe.east.quads import as_quads
 from tfpipe.sources.images import read_image
 from tfpipe.sources.labels import read_labels
 from tfpipe.sources.sample import Sample
-from tfpipe.sources.synthetic.stage import box_corners
+from tfpipe.sources.synthetic.picture import box_corners
 
 _MARGIN = 0.12
 """Beside a word's ink, in line heights."""

@@ -18,10 +18,10 @@ import memray
 import objgraph
 from cases import CASES
 
-from tfpipe.memory.judge import judge
-from tfpipe.memory.recording import FILE_NAME, load_recording
-from tfpipe.memory.steps import Steps
+from tfpipe.memory.judge.verdict import judge
+from tfpipe.memory.measure.recording import FILE_NAME, load_recording
 from tfpipe.memory.target import Target
+from tfpipe.memory.trial import Steps
 
 LEAST_BYTES, LEAST_OBJECTS = 256 << 10, 50
 

@@ -13,11 +13,10 @@ from tfpipe.east.quads import signed_areas
 from tfpipe.errors import InputError
 from tfpipe.sources.images import read_image
 from tfpipe.sources.sample import Sample
-from tfpipe.sources.synthetic import Scenes, colours, fonts, scripts
-from tfpipe.sources.synthetic.labelling import label
+from tfpipe.sources.synthetic import Scenes, colours, fonts, vocabulary
+from tfpipe.sources.synthetic.fonts import SegmentFont
 from tfpipe.sources.synthetic.lettering import Face, display_face
-from tfpipe.sources.synthetic.segments import SegmentFont
-from tfpipe.sources.synthetic.stage import Picture, box_corners, warp
+from tfpipe.sources.synthetic.picture import Picture, box_corners, label, warp
 from tfpipe.sources.synthetic.surface import LEFT, Ink, Surface, display_ink
 
 WHITE = colours.grey(255)
@@ -179,10 +178,10 @@ def test_the_users_fonts_are_used_but_not_those_without_letters(tmp_path):
 
 @pytest.mark.parametrize("words", ["молоко хлеб", "火车站 花园", "سلام مدرسة", "किताब हिन्दी", "Straße smørbrød"])
 def test_the_users_words_are_drawn_in_any_script(tmp_path, words):
-    if scripts.needs_shaping(words) and not fonts.can_shape():
+    if vocabulary.needs_shaping(words) and not fonts.can_shape():
         pytest.skip("Pillow finds no FriBiDi")
     (tmp_path / "words.txt").write_text("\ufeff" + words.replace(" ", "\r\n\r\n"))
-    scenes = Scenes(size=256, words=scripts.read_words(tmp_path / "words.txt"))
+    scenes = Scenes(size=256, words=vocabulary.read_words(tmp_path / "words.txt"))
     drawn = {text.casefold() for number in range(10) for text in scenes[number].texts}
     assert set(words.casefold().split()) <= drawn
     assert not drawn & {"the", "and", "of"}
@@ -195,7 +194,7 @@ def test_the_users_words_are_drawn_in_any_script(tmp_path, words):
 def test_words_that_cannot_be_drawn_are_refused(tmp_path, content, cause):
     (tmp_path / "words.txt").write_bytes(content)
     with pytest.raises(InputError, match=cause):
-        Scenes(words=scripts.read_words(tmp_path / "words.txt"))[0]
+        Scenes(words=vocabulary.read_words(tmp_path / "words.txt"))[0]
 
 
 @pytest.mark.skipif(not fonts.can_shape(), reason="Pillow finds no FriBiDi")

@@ -2,7 +2,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from tfpipe.east.draw import GREEN, RED
+from tfpipe.east.quads import GREEN, RED
 from tfpipe.records import Records, write
 from tfpipe.sources.images import read_image
 from tfpipe.tasks.east.schema import FEATURES

@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from tfpipe import parallel
+from tfpipe._common import parallel
 from tfpipe.east.augment import Augmentation
 from tfpipe.east.maps import make_maps
 from tfpipe.errors import InputError

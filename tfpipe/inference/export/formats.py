@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._common.files import PathLike, local_path, naming_errors
+from tfpipe._common.output_folder import check_output, read_content, write_output
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.errors import InputError, TfpipeError
-from tfpipe.files import PathLike, local_path, naming_errors
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import read_weights, shifted_score
-from tfpipe.output_folder import check_output, read_content, write_output
 
 Outputs = tuple[FloatArray, FloatArray]
 FORMATS = ("savedmodel", "onnx", "opencv", "tflite")
@@ -36,8 +36,7 @@ class FloatModel:
     @contextlib.contextmanager
     def keras_model(self) -> Iterator[Any]:
         """With its score shifted, as the file's is."""
-        from tfpipe.networks.east import build_east
-        from tfpipe.networks.weights import assign_weights
+        from tfpipe.networks.east import assign_weights, build_east
 
         model = build_east(self.description.backbone, self.description.geometry)
         assign_weights(model, self.weights)

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 
-from tfpipe.east.sizing import Sizing
-from tfpipe.east.types import Image
-from tfpipe.east.viewing import padded, rounded_up, scaled
+from tfpipe._common.files import PathLike
+from tfpipe.east.scaling import PADDING_LEVEL, Sizing, padded, rounded_up, scaled
+from tfpipe.east.types import FloatArray, Image
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
 from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export.formats import FloatModel
-from tfpipe.inference.export.int8_stem import QUANTISATION, rewrite_stem
 from tfpipe.inference.model_file import origin_of
 from tfpipe.inference.network import Network
-from tfpipe.inference.onnx_graph import describe, with_checksum
+from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter, describe, with_checksum
 from tfpipe.sources.images import find_images, read_image
 
 _quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
@@ -74,3 +74,48 @@ def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
 
 
 load = Network
+
+
+# The network's first convolution, rewritten for INT8 to read the image's own bytes. As trained, it follows a
+# standardisation in float and has three input channels, where ONNX Runtime's fast kernel needs a multiple of four.
+# Together those took a quarter of the whole network's time.
+
+_LEVELS: dict[str, np.ndarray] = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
+QUANTISATION = {"pixels": [_LEVELS]}
+"""For the quantiser: the stem's input is in bytes already."""
+
+
+def rewrite_stem(model: onnx.ModelProto) -> None:
+    """`model` has its batch normalisations folded in. Four pixels in a row become one with twelve channels, from which
+    the convolution makes two outputs at once; reshaping so moves no byte."""
+    graph = model.graph
+    arrays = {tensor.name: tensor for tensor in graph.initializer}
+    place = next(place for place, node in enumerate(graph.node) if node.op_type == "Conv")
+    convolution, activation = graph.node[place : place + 2]
+    names = *convolution.input[1:], "standardise_factor", "standardise_offset"
+    kernel, bias, factor, offset = (numpy_helper.to_array(arrays[name]) for name in names)
+    bias = bias + (kernel * (PADDING_LEVEL * factor + offset)).sum(axis=(1, 2, 3))
+
+    stem = GraphWriter(np.float32)
+    packed = stem.node("Reshape", ["images", stem.constant("packed_shape", [0, 0, -1, 12], np.int64)], "packed")
+    levels = [stem.constant(f"level_{name}", value, value.dtype.type) for name, value in _LEVELS.items()]
+    stem.node("DequantizeLinear", [stem.node("Transpose", [packed], "planes", perm=TO_PLANES), *levels], "pixels")
+    weights = [stem.constant("pair_kernel", _for_pairs(kernel * factor)), stem.constant("pair_bias", np.tile(bias, 2))]
+    pairs = stem.node("Conv", ["pixels", *weights], "pairs", kernel_shape=[7, 3], strides=[2, 1], pads=[3, 1, 3, 1])
+    pairs = stem.node("Transpose", [stem.node("Relu", [pairs], "pairs_relu")], "pairs_last", perm=FROM_PLANES)
+    cells = stem.node("Reshape", [pairs, stem.constant("cells_shape", [0, 0, -1, len(bias)], np.int64)], "cells")
+    stem.node("Transpose", [cells], activation.output[0], perm=TO_PLANES)
+
+    kept = [tensor for tensor in graph.initializer if tensor.name not in names]
+    graph.CopyFrom(
+        onnx.helper.make_graph(
+            [*stem.nodes, *graph.node[place + 2 :]], graph.name, graph.input, graph.output, [*stem.constants, *kept]
+        )
+    )
+
+
+def _for_pairs(kernel: FloatArray) -> FloatArray:
+    """[outputs, 3, 7, 7] at stride 2 -> [2 * outputs, 12, 7, 3] over three groups of four pixels."""
+    # The first output is centred on the middle group's first pixel, the second on its third.
+    wide = np.concatenate([np.pad(kernel, ((0, 0), (0, 0), (0, 0), (before, 5 - before))) for before in (1, 3)])
+    return wide.reshape(-1, 3, 7, 3, 4).transpose(0, 4, 1, 2, 3).reshape(-1, 12, 7, 3)

@@ -1,5 +1,5 @@
 """What a set of labels holds, and what is wrong with it."""
 
-from tfpipe.sources.audit.findings import Audit, audit
+from tfpipe.sources.audit.auditing import Audit, audit
 
 __all__ = ["Audit", "audit"]

@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.sources.label_file import read_json
-from tfpipe.sources.masks import outline_of_runs, unpacked_runs
-from tfpipe.sources.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.label_file import read_json
+from tfpipe.sources.parsing.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.shapes import (
+    clockwise_radians,
+    described,
+    flat_points,
+    numbers,
+    outline_of_runs,
+    rectangle,
+    unpacked_runs,
+)
 from tfpipe.sources.problems import FileError, Where, error, quoted
-from tfpipe.sources.shapes import clockwise_radians, described, flat_points, numbers, rectangle
 
 _STEPS = np.linspace(0, 1, 16)[:, None]
 _CUBIC_WEIGHTS = (1, 3, 3, 1) * _STEPS ** np.arange(4) * (1 - _STEPS) ** np.arange(3, -1, -1)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.sources.formats.coco import join_by_image_id, upright_box
-from tfpipe.sources.label_file import read_json
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.shapes import described, flat_points
+from tfpipe.sources.parsing.label_file import read_json
+from tfpipe.sources.parsing.page import Page, Shape
+from tfpipe.sources.parsing.shapes import described, flat_points
 
 
 def read(file: Path) -> list[Page]:

@@ -7,11 +7,18 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from tfpipe.sources.label_file import line_of, read_xml
-from tfpipe.sources.masks import outline_of_runs
-from tfpipe.sources.page import Page, Shape, each_page
+from tfpipe.sources.parsing.label_file import line_of, read_xml
+from tfpipe.sources.parsing.page import Page, Shape, each_page
+from tfpipe.sources.parsing.shapes import (
+    centred_rectangle,
+    clockwise_radians,
+    described,
+    numbers,
+    outline_of_runs,
+    outline_only,
+    rectangle,
+)
 from tfpipe.sources.problems import FileError
-from tfpipe.sources.shapes import centred_rectangle, clockwise_radians, described, numbers, outline_only, rectangle
 
 
 def read(file: Path) -> Iterator[Page]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfpipe.sources.label_file import read_json
-from tfpipe.sources.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.label_file import read_json
+from tfpipe.sources.parsing.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.shapes import described, flat_points, numbers, rectangle
 from tfpipe.sources.problems import quoted
-from tfpipe.sources.shapes import described, flat_points, numbers, rectangle
 
 
 def read(file: Path) -> Iterator[Page]:

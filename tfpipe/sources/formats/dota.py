@@ -3,11 +3,10 @@
 import re
 from pathlib import Path
 
-from tfpipe.sources.label_file import read_text
-from tfpipe.sources.limits import MAX_IMAGE_LABEL_BYTES
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.rows import Row, rows_page
-from tfpipe.sources.shapes import means_illegible
+from tfpipe.sources.parsing.label_file import Row, read_text, rows_page
+from tfpipe.sources.parsing.page import Page, Shape
+from tfpipe.sources.parsing.shapes import means_illegible
+from tfpipe.sources.problems import MAX_IMAGE_LABEL_BYTES
 
 _HEADER = re.compile(r"(?im)^(imagesource|gsd) *:.*")
 # Tools that cut an image into tiles write 2 for a box that they cut.

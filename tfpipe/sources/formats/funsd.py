@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from tfpipe.sources.label_file import read_json
-from tfpipe.sources.page import Page, Shape, indexed
-from tfpipe.sources.shapes import described, numbers, rectangle
+from tfpipe.sources.parsing.label_file import read_json
+from tfpipe.sources.parsing.page import Page, Shape, indexed
+from tfpipe.sources.parsing.shapes import described, numbers, rectangle
 
 
 def read(file: Path) -> list[Page]:

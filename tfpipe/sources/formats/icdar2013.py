@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.rows import Row, count_numbers, read_rows
-from tfpipe.sources.shapes import rectangle
+from tfpipe.sources.parsing.label_file import Row, count_numbers, read_rows
+from tfpipe.sources.parsing.page import Page, Shape
+from tfpipe.sources.parsing.shapes import rectangle
 
 
 def claims(row: Row) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfpipe.sources.formats import icdar2013
-from tfpipe.sources.page import Page, Shape
+from tfpipe.sources.parsing.label_file import Row, parse_row, read_rows
+from tfpipe.sources.parsing.page import Page, Shape
 from tfpipe.sources.problems import error
-from tfpipe.sources.rows import Row, parse_row, read_rows
 
 _SPREADSHEET_CELL = re.compile(r'"(###|(?=.*(?:[,;\t]|""))(?:[^"]|"")*+)"')
 _LEADING_ZERO = re.compile(r"(?:^|[,;\s])0\d")

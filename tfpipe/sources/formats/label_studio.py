@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe.sources.images import IMAGE_SUFFIXES
-from tfpipe.sources.label_file import read_json
-from tfpipe.sources.page import Page, Shape, each_page, indexed
-from tfpipe.sources.problems import FileError, Where, quoted, warning
-from tfpipe.sources.shapes import (
+from tfpipe.sources.parsing.label_file import read_json
+from tfpipe.sources.parsing.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.shapes import (
     centred_rectangle,
     clockwise_radians,
     described,
@@ -20,6 +19,7 @@ from tfpipe.sources.shapes import (
     rectangle,
     turned,
 )
+from tfpipe.sources.problems import FileError, Where, quoted, warning
 
 _IMAGE_ADDRESS = re.compile(rf"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|[?#])")
 _OUTLINE_KEYS = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})

@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 
 from tfpipe.sources.images import read_image
-from tfpipe.sources.label_file import read_json
-from tfpipe.sources.masks import outline_of_pixels
-from tfpipe.sources.page import Page, Shape, indexed
-from tfpipe.sources.shapes import centred_rectangle, described, flat_points, means_illegible, outline_only, rectangle
+from tfpipe.sources.parsing.label_file import read_json
+from tfpipe.sources.parsing.page import Page, Shape, indexed
+from tfpipe.sources.parsing.shapes import (
+    centred_rectangle,
+    described,
+    flat_points,
+    means_illegible,
+    outline_of_pixels,
+    outline_only,
+    rectangle,
+)
 
 _REGIONS = ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral", "circle", "mask")
 

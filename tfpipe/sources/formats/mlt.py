@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from tfpipe.sources.formats import icdar2015
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.rows import Row, read_rows
+from tfpipe.sources.parsing.label_file import Row, read_rows
+from tfpipe.sources.parsing.page import Page, Shape
 
 _SCRIPT = re.compile(r"(?i)(Arabic|Bangla|Chinese|Hindi|Japanese|Korean|Latin|Mixed|None|null|Symbols)\s*[,;\t]\s*")
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
 from tfpipe.records import Records
-from tfpipe.records.discovery import FoundShard, missing_shards
+from tfpipe.records.reading.discovery import FoundShard, missing_shards
 from tfpipe.sources.images import is_image
-from tfpipe.sources.page import Page, Shape, each_page
+from tfpipe.sources.parsing.page import Page, Shape, each_page
+from tfpipe.sources.parsing.shapes import described, numbers, rectangle
 from tfpipe.sources.problems import FileError, Problem, error, quoted
-from tfpipe.sources.shapes import described, numbers, rectangle
 
 _IMAGE, _OBJECT = "image/encoded", "image/object/"
 _SIDES = ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax")

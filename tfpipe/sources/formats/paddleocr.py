@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfpipe.sources.label_file import read_text
-from tfpipe.sources.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.label_file import filled_lines, read_text
+from tfpipe.sources.parsing.page import Page, Shape, each_page, indexed
+from tfpipe.sources.parsing.shapes import described, flat_points
 from tfpipe.sources.problems import quoted
-from tfpipe.sources.rows import filled_lines
-from tfpipe.sources.shapes import described, flat_points
 
 # Editors turn the tab into spaces.
 _START_OF_BOXES = re.compile(r"\s\[\s*+(?:\{|\]$)")

@@ -6,12 +6,10 @@ from xml.etree.ElementTree import Element
 
 from tfpipe.sources.formats import icdar2013
 from tfpipe.sources.formats.icdar2015 import has_more_corners
-from tfpipe.sources.label_file import line_of, read_text, read_xml
-from tfpipe.sources.limits import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_NUMBERS_A_LINE
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.problems import quoted
-from tfpipe.sources.rows import Row, filled_lines, rows_page
-from tfpipe.sources.shapes import described, numbers
+from tfpipe.sources.parsing.label_file import Row, filled_lines, line_of, read_text, read_xml, rows_page
+from tfpipe.sources.parsing.page import Page, Shape
+from tfpipe.sources.parsing.shapes import described, numbers
+from tfpipe.sources.problems import MAX_BOXES, MAX_IMAGE_LABEL_BYTES, MAX_NUMBERS_A_LINE, quoted
 
 _TOTAL_TEXT_START = re.compile(r"x:\s*\[\[")
 _TOTAL_TEXT = re.compile(

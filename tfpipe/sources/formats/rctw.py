@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from tfpipe.sources.formats.icdar2013 import unquoted
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.rows import Row, read_rows
+from tfpipe.sources.parsing.label_file import Row, read_rows
+from tfpipe.sources.parsing.page import Page, Shape
 
 
 def claims(row: Row) -> bool:

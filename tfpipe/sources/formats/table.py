@@ -28,8 +28,8 @@ from tfpipe.sources.formats import (
     voc,
     yolo,
 )
-from tfpipe.sources.page import Page
-from tfpipe.sources.rows import Row
+from tfpipe.sources.parsing.label_file import Row
+from tfpipe.sources.parsing.page import Page
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".gt")
 

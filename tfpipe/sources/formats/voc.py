@@ -3,10 +3,10 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tfpipe.sources.label_file import line_of, read_xml
-from tfpipe.sources.limits import MAX_IMAGE_LABEL_BYTES
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.shapes import centred_rectangle, clockwise_radians, described, numbers, rectangle
+from tfpipe.sources.parsing.label_file import line_of, read_xml
+from tfpipe.sources.parsing.page import Page, Shape
+from tfpipe.sources.parsing.shapes import centred_rectangle, clockwise_radians, described, numbers, rectangle
+from tfpipe.sources.problems import MAX_IMAGE_LABEL_BYTES
 
 _NO_FLAGS = ("name", "id", "text", "transcription", "type", "pose", "score", "confidence", "rotation")
 

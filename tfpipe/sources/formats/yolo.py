@@ -8,9 +8,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tfpipe.sources.page import Page, Shape
-from tfpipe.sources.rows import Row, read_rows
-from tfpipe.sources.shapes import centred_rectangle
+from tfpipe.sources.parsing.label_file import Row, read_rows
+from tfpipe.sources.parsing.page import Page, Shape
+from tfpipe.sources.parsing.shapes import centred_rectangle
 
 _LEAST_SOLIDITY = 0.9
 _POSE_TOLERANCE = 0.15

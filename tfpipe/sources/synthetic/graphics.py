@@ -6,12 +6,12 @@ from random import Random
 
 import numpy as np
 
-from tfpipe.sources.synthetic import clutter, colours, words
+from tfpipe.sources.synthetic import clutter, colours, vocabulary
 from tfpipe.sources.synthetic.backgrounds import background, gradient
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.colours import Colour, Tones
 from tfpipe.sources.synthetic.lettering import display_face, text_face
-from tfpipe.sources.synthetic.stage import Picture, SceneContext
+from tfpipe.sources.synthetic.picture import Picture, SceneContext
 from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Box, Ink, Surface, display_ink
 
 _SMALLEST_PX = 6
@@ -80,7 +80,7 @@ def _advert(context: SceneContext, screen: Surface, box: Box, tones: Tones) -> N
     largest = min((bottom - y) / 1.35, rng.choice((16, 30, 60, 200)))
     while (room := (bottom - y) / 1.35) >= _SMALLEST_PX:
         face = display_face(rng, context.fonts, min(log_uniform(rng, max(largest / 6, _SMALLEST_PX), largest), room))
-        text = rng.choice(words.CASES)(context.phrase(rng.randint(1, 5)))
+        text = rng.choice(vocabulary.CASES)(context.phrase(rng.randint(1, 5)))
         if (first_width := face.width(text.split()[0])) > right - left:
             face = face.sized(max(face.cap_px * (right - left) / first_width * 0.98, _SMALLEST_PX))
         ink = display_ink(rng, tones, face.cap_px)
@@ -115,14 +115,14 @@ def _list(context: SceneContext, screen: Surface, box: Box, tones: Tones) -> Non
         label = context.phrase(rng.randint(1, 4)).capitalize()
         screen.write(label, face, ink, (box[0] + 2.2 * cap, split - cap), y, LEFT)
         if rng.random() < 0.5:
-            screen.write(words.figure(rng), face, ink, (split, box[2]), y, RIGHT)
+            screen.write(vocabulary.figure(rng), face, ink, (split, box[2]), y, RIGHT)
         if is_ruled and (below := round(y + (pitch - cap) / 2)) < box[3]:
             screen.fill((box[0], below, box[2], below + 1), colours.grey(sum(tones) / 4 + 64))
 
 
 def _buttons(context: SceneContext, screen: Surface, box: Box, tones: Tones) -> None:
     rng = context.rng
-    face, case = text_face(rng, context.fonts, log_uniform(rng, 7, 24)), rng.choice(words.CASES)
+    face, case = text_face(rng, context.fonts, log_uniform(rng, 7, 24)), rng.choice(vocabulary.CASES)
     height, radius = round(face.cap_px * rng.uniform(2, 3)), rng.choice((0, 4, 8, 40))
     for top in range(box[1], box[3] - height + 1, round(height * rng.uniform(1.2, 2.2))):
         left, colour = box[0], rng.choice((None, colours.any_colour(rng)))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.compiling import compiled
+from tfpipe._common.jit import compiled
 from tfpipe.east.types import FloatArray
 from tfpipe.sources.synthetic.fonts import GLYPH_MARGIN_PX, Font, load_font
-from tfpipe.sources.synthetic.scripts import needs_shaping, runs_leftwards
+from tfpipe.sources.synthetic.vocabulary import needs_shaping, runs_leftwards
 
 _INK_COVERAGE = 64
 _UNREACHED_PX = GLYPH_MARGIN_PX - 5  # Resampling spreads a glyph by five pixels.

@@ -1,47 +1,230 @@
 """Paper: pages of prose, forms and receipts, scanned, faxed or photographed."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from tfpipe.sources.synthetic import blocks, camera, clutter, colours
+from tfpipe.sources.synthetic import camera, clutter, colours, vocabulary
 from tfpipe.sources.synthetic.backgrounds import add_grain, background
-from tfpipe.sources.synthetic.blocks import TextColumn
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.fonts import load_font
-from tfpipe.sources.synthetic.lettering import Face, text_face
-from tfpipe.sources.synthetic.stage import Picture, SceneContext, box_corners, warp
-from tfpipe.sources.synthetic.surface import Ink, Surface
+from tfpipe.sources.synthetic.lettering import Face, display_face, text_face
+from tfpipe.sources.synthetic.picture import Picture, SceneContext, box_corners, warp
+from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Ink, Surface
+
+# What is printed on paper, block by block down a column: prose, tables and the parts of forms.
+
+
+@dataclass
+class TextColumn:
+    """A strip of paper that is filled from the top down."""
+
+    context: SceneContext
+    paper: Surface
+    face: Face
+    ink: Ink
+    leading: float
+    left: float
+    right: float
+    y: float
+
+    def row(self, *cells: tuple[str, float, float, float], face: Face | None = None) -> None:
+        """Each cell is its text, the shares of the width where it starts and ends, and its alignment."""
+        face, width = face or self.face, self.right - self.left
+        if self.y + 1.35 * face.cap_px < self.paper.pixels.shape[0]:
+            for text, start, end, align in cells:
+                span = self.left + start * width, self.left + end * width - (face.cap_px if end < 1 else 0)
+                self.paper.write(text, face, self.ink, span, self.y + face.cap_px, align)
+        self.y += face.cap_px * self.leading
+
+    def rule(self) -> None:
+        clutter.rule(self.context.rng, self.paper, (self.left, self.right), self.y, self.ink.colour)
+        self.y += self.face.cap_px * 0.4 + 5
+
+    def reserve(self, height: float, inset: float) -> tuple[int, int, int, int]:
+        margin = inset * (self.right - self.left)
+        box = round(self.left + margin), round(self.y), round(self.right - margin), round(self.y + height)
+        self.y += height + self.face.cap_px / 2
+        return box
+
+
+def paragraph(column: TextColumn) -> None:
+    rng = column.context.rng
+    count = math.ceil((column.right - column.left) / column.face.cap_px / 3)
+    for _ in range(rng.randint(1, 7)):
+        column.row((column.context.prose(count), 0, 1, LEFT))
+    column.row((column.context.prose(count), 0, rng.uniform(0.3, 1), LEFT))
+
+
+def heading(column: TextColumn) -> None:
+    rng = column.context.rng
+    face = display_face(rng, column.context.fonts, column.face.cap_px * rng.uniform(1, 2))
+    text = rng.choice(vocabulary.CASES)(column.context.phrase(rng.randint(1, 4)))
+    align, below = rng.choice((LEFT, CENTRE)), column.y + face.cap_px * rng.uniform(1, 1.25)
+    text = face.fitting(text, column.right - column.left)
+    if text and rng.random() < 0.3:
+        start = column.left + align * (column.right - column.left - face.width(text))
+        clutter.rule(rng, column.paper, (start, start + face.width(text)), below, column.ink.colour)
+    column.row((text, 0, 1, align), face=face)
+
+
+def address(column: TextColumn) -> None:
+    rng = column.context.rng
+    case = rng.choice(vocabulary.CASES)
+    for _ in range(rng.randint(1, 4)):
+        column.row((case(column.context.prose(rng.randint(2, 6))), 0, 1, CENTRE))
+
+
+def fields(column: TextColumn) -> None:
+    rng = column.context.rng
+    case, colon, split = rng.choice(vocabulary.CASES), rng.choice(("", ":")), rng.uniform(0.4, 0.65)
+    value, align = rng.choice(((vocabulary.price, RIGHT), (vocabulary.figure, LEFT), (vocabulary.figure, RIGHT)))
+    for _ in range(rng.randint(2, 5)):
+        column.row(
+            (case(column.context.phrase(rng.randint(1, 3))) + colon, 0, split, LEFT), (value(rng), split, 1, align)
+        )
+
+
+def table(column: TextColumn) -> None:
+    rng = column.context.rng
+    case, is_ruled = rng.choice(vocabulary.CASES), rng.random() < 0.3
+    edges = np.linspace(rng.uniform(0.35, 0.5), 1, rng.randint(3, 4)).tolist()
+    makers = [rng.choice((vocabulary.price, vocabulary.price, vocabulary.figure, vocabulary.digit)) for _ in edges]
+    top = round(column.y)
+    for _ in range(rng.randint(2, 6)):
+        if is_ruled:
+            column.paper.fill(column.reserve(1, 0), column.ink.colour)
+        figures = [(make(rng), start, end, RIGHT) for make, start, end in zip(makers, edges, edges[1:], strict=False)]
+        column.row((case(column.context.phrase(rng.randint(1, 3))), 0, edges[0], LEFT), *figures)
+    for edge in edges[:-1] if is_ruled else ():
+        x = round(column.left + edge * (column.right - column.left) - column.face.cap_px / 2)
+        column.paper.fill((x, top, x + 1, round(column.y)), column.ink.colour)
+
+
+def code(column: TextColumn) -> None:
+    rng = column.context.rng
+    draw, height = rng.choice(((clutter.barcode, 3), (clutter.square_code, 6)))
+    draw(rng, column.paper, column.reserve(height * column.face.cap_px, rng.uniform(0.1, 0.35)), column.ink.colour)
+
+
+def illustration(column: TextColumn) -> None:
+    context = column.context
+    area = column.paper.region(
+        column.reserve(context.size * context.rng.uniform(0.1, 0.3), context.rng.uniform(0, 0.25))
+    )
+    if area.size:
+        area[:] = background(context.rng, context.photos, area.shape[1], area.shape[0])
+
+
+def blanks(column: TextColumn) -> None:
+    """Labels, each with a rule that is filled in by typewriter or by hand, and seldom neatly."""
+    context, rng, face = column.context, column.context.rng, column.face
+    case, colon, cap_px = rng.choice(vocabulary.CASES), rng.choice(("", ":", ":")), face.cap_px
+    filler = (display_face if rng.random() < 0.3 else text_face)(rng, context.fonts, cap_px * rng.uniform(0.95, 1.35))
+    edges = np.linspace(column.left, column.right, rng.choice((2, 2, 3))).tolist()
+    for _ in range(rng.randint(1, 5)):
+        baseline = column.reserve(cap_px * rng.uniform(1.4, 2.4), 0)[3] - 0.3 * cap_px
+        for left, right in itertools.pairwise(edges):
+            label = case(context.phrase(rng.randint(1, 3))) + colon
+            start = left + column.paper.write(label, face, column.ink, (left, right - 4 * cap_px), baseline, LEFT)
+            clutter.rule(rng, column.paper, (start + cap_px / 2, right - cap_px), baseline + 1, column.ink.colour)
+            if rng.random() < 0.7:
+                span = start + cap_px * rng.uniform(1, 4), right - cap_px
+                height = baseline + cap_px * rng.uniform(-0.35, 0.3)
+                column.paper.write(context.prose(rng.randint(1, 4)), filler, column.ink, span, height, LEFT)
+
+
+def grid(column: TextColumn) -> None:
+    """Ruled cells, some empty and many with a lone digit. Text may touch the rules."""
+    context, rng, cap_px = column.context, column.context.rng, column.face.cap_px
+    pitch, thickness, filled = cap_px * rng.uniform(1.6, 3.2), rng.choice((1, 1, 2)), rng.uniform(0.3, 1)
+    is_square, rows = rng.random() < 0.3, rng.randint(2, 7)
+    left, top, right, _ = column.reserve(rows * pitch, 0)
+    edges = [float(left)]
+    while (edge := edges[-1] + (pitch if is_square else cap_px * rng.uniform(2.5, 12))) <= right:
+        edges.append(edge)
+    for start, end in itertools.pairwise(edges):
+        makers = (
+            vocabulary.digit,
+            vocabulary.price,
+            vocabulary.figure,
+            context.script.word,
+            lambda _: context.phrase(3).title(),
+        )
+        make, align = (
+            (vocabulary.digit, CENTRE) if is_square else (rng.choice(makers), rng.choice((LEFT, CENTRE, RIGHT)))
+        )
+        drop = (pitch + cap_px) / 2 + (0 if is_square else (pitch - cap_px) * rng.uniform(-0.3, 0.5))
+        for y in (top + pitch * np.arange(rows)).tolist():
+            corners = (round(start), round(y)), (round(end), round(y + pitch))
+            cv2.rectangle(column.paper.pixels, *corners, column.ink.colour, thickness)
+            if rng.random() < filled:
+                column.paper.write(make(rng), column.face, column.ink, (start + 3, end - 2), y + drop, align)
+
+
+def checkboxes(column: TextColumn) -> None:
+    context, rng, cap_px = column.context, column.context.rng, column.face.cap_px
+    case, side = rng.choice(vocabulary.CASES), round(cap_px * rng.uniform(0.9, 1.5))
+    for _ in range(rng.randint(1, 3)):
+        x, baseline = column.left, column.reserve(1.5 * cap_px, 0)[3]
+        while x + 6 * cap_px < column.right:
+            cv2.rectangle(
+                column.paper.pixels, (round(x), baseline - side), (round(x) + side, baseline), column.ink.colour
+            )
+            span = x + side + 0.7 * cap_px, column.right
+            label = case(context.phrase(rng.randint(1, 2)))
+            x = (
+                span[0]
+                + column.paper.write(label, column.face, column.ink, span, baseline, LEFT)
+                + cap_px * rng.uniform(1, 5)
+            )
+
+
+def contents(column: TextColumn) -> None:
+    """Dots lead from each entry to its number."""
+    rng, face = column.context.rng, column.face
+    period, end = round(face.cap_px * rng.uniform(0.4, 1.4)) + 1, column.right - 3 * face.cap_px
+    for _ in range(rng.randint(2, 4)):
+        entry = face.fitting(column.context.prose(rng.randint(1, 5)), (column.right - column.left) * 0.7)
+        baseline = round(column.y + face.cap_px)
+        for x in range(round(column.left + face.width(entry)) + period, round(end), period):
+            column.paper.fill((x, baseline - 2, x + 2, baseline), column.ink.colour)
+        column.row((entry, 0, 1, LEFT), (str(rng.randint(1, 40)), 0, 1, RIGHT))
+
+
+# Whole pages.
 
 _MARGIN = 0.17
 _Shares = Mapping[Callable[[TextColumn], None], int]
 _PAGE: _Shares = {
-    blocks.paragraph: 12,
-    blocks.heading: 4,
-    blocks.table: 2,
-    blocks.fields: 1,
-    blocks.contents: 1,
-    blocks.illustration: 2,
+    paragraph: 12,
+    heading: 4,
+    table: 2,
+    fields: 1,
+    contents: 1,
+    illustration: 2,
     TextColumn.rule: 2,
 }
 _FORM: _Shares = {
-    blocks.blanks: 6,
-    blocks.grid: 5,
-    blocks.checkboxes: 2,
-    blocks.heading: 3,
-    blocks.paragraph: 3,
-    blocks.fields: 1,
-    blocks.address: 1,
+    blanks: 6,
+    grid: 5,
+    checkboxes: 2,
+    heading: 3,
+    paragraph: 3,
+    fields: 1,
+    address: 1,
     TextColumn.rule: 1,
 }
 _RECEIPT: _Shares = {
-    blocks.address: 2,
-    blocks.fields: 3,
-    blocks.table: 2,
-    blocks.heading: 1,
-    blocks.code: 1,
+    address: 2,
+    fields: 3,
+    table: 2,
+    heading: 1,
+    code: 1,
     TextColumn.rule: 2,
 }
 

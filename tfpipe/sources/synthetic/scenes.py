@@ -7,15 +7,14 @@ from random import Random
 from typing import get_args
 
 from tfpipe.errors import InputError
-from tfpipe.sources.pictures import encode_image
+from tfpipe.sources.images import encode_image
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic.backgrounds import BackgroundPhoto
 from tfpipe.sources.synthetic.graphics import draw_graphic
-from tfpipe.sources.synthetic.labelling import LabelLevel, label
 from tfpipe.sources.synthetic.pages import draw_form, draw_page, draw_receipt
-from tfpipe.sources.synthetic.scripts import Script, scripts_for
+from tfpipe.sources.synthetic.picture import LabelLevel, SceneContext, label
 from tfpipe.sources.synthetic.signs import draw_street
-from tfpipe.sources.synthetic.stage import SceneContext
+from tfpipe.sources.synthetic.vocabulary import Script, scripts_for
 
 _KINDS = {
     "street": (draw_street, 52),

@@ -9,15 +9,15 @@ import cv2
 import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
-from tfpipe.sources.synthetic import camera, clutter, colours, words
+from tfpipe.sources.synthetic import camera, clutter, colours, vocabulary
 from tfpipe.sources.synthetic.backgrounds import gradient, labelled_background
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.colours import Tones
+from tfpipe.sources.synthetic.fonts import SegmentFont
 from tfpipe.sources.synthetic.lettering import Face, display_face
-from tfpipe.sources.synthetic.scripts import needs_shaping
-from tfpipe.sources.synthetic.segments import SegmentFont
-from tfpipe.sources.synthetic.stage import Picture, SceneContext, box_corners, warp
+from tfpipe.sources.synthetic.picture import Picture, SceneContext, box_corners, warp
 from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Ink, Surface, display_ink, lay_over
+from tfpipe.sources.synthetic.vocabulary import needs_shaping
 
 
 class _Row(NamedTuple):
@@ -58,7 +58,7 @@ def draw_street(context: SceneContext) -> Picture:
     return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.1, kept=kept)
 
 
-def _words_within(context: SceneContext, face: Face, room: float, count: int, case: words.Case) -> str:
+def _words_within(context: SceneContext, face: Face, room: float, count: int, case: vocabulary.Case) -> str:
     """What is too long for large letters is cut down to a short name."""
     text = face.drawable(case(context.phrase(count))) or face.drawable(context.script.word(context.rng))
     return face.fitting(text, room) or text[: max(int(len(text) * room / (face.width(text) + 1)) - 1, 2)].strip()
@@ -66,7 +66,7 @@ def _words_within(context: SceneContext, face: Face, room: float, count: int, ca
 
 def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
     rng = context.rng
-    face, case = display_face(rng, context.fonts, cap_px), rng.choice(words.CASES)
+    face, case = display_face(rng, context.fonts, cap_px), rng.choice(vocabulary.CASES)
     margin, leading = cap_px * rng.uniform(0.32, 1.1), rng.uniform(0.3, 0.9)
     icon_px = cap_px * rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 0
     room = context.size * 0.95 - 2 * margin - icon_px
@@ -76,7 +76,7 @@ def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
         rows.append(_Row(text, face, y + face.cap_px))
         y += face.cap_px * (1 + leading + (0 if text.isupper() else 0.15))
         if rng.random() < 0.4:
-            context, case = context.mixed(), rng.choice(words.CASES)
+            context, case = context.mixed(), rng.choice(vocabulary.CASES)
             face = display_face(rng, context.fonts, max(cap_px * rng.uniform(0.35, 0.9), 9))
     width = math.ceil(max(row.face.width(row.text) for row in rows) + 2 * margin + icon_px) + 1
     height = math.ceil(rows[-1].baseline + margin)
@@ -99,7 +99,7 @@ def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
 def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
     """Words on an arc or, as on a seal, above and below an emblem."""
     rng, cap_px = context.rng, min(cap_px, context.size / 12)
-    face, case, is_round = display_face(rng, context.fonts, cap_px), rng.choice(words.CASES), rng.random() < 0.45
+    face, case, is_round = display_face(rng, context.fonts, cap_px), rng.choice(vocabulary.CASES), rng.random() < 0.45
     radius = min(cap_px * (rng.uniform(2.5, 6) if is_round else log_uniform(rng, 3, 12)), context.size * 0.4)
     upper, lower = (_words_within(context, face, 2.7 * radius, rng.randint(1, 4), case) for _ in range(2))
     outer, half_turn = radius + 1.2 * cap_px, min((face.width(upper) + cap_px) / 2 / radius, math.pi / 2)
@@ -156,7 +156,7 @@ def _display(context: SceneContext, cap_px: float) -> _SignDesign:
     rng, cap_px = context.rng, max(cap_px, 16)
     font = SegmentFont(rng.randint(28, 40), rng.randint(4, 9), rng.randint(1, 3))
     face = Face(font, cap_px, slant=rng.choice((0, 0.1)), letter_spacing=rng.uniform(0, 0.12))
-    readings, margin = [words.reading(rng) for _ in range(rng.randint(1, 3))], cap_px * rng.uniform(0.3, 1)
+    readings, margin = [vocabulary.reading(rng) for _ in range(rng.randint(1, 3))], cap_px * rng.uniform(0.3, 1)
     width, pitch = math.ceil(max(map(face.width, readings)) + 2 * margin), cap_px * rng.uniform(1.4, 2)
 
     def letter(sign: Surface, tones: Tones) -> None:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.compiling import compiled
+from tfpipe._common.jit import compiled
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.sources.synthetic import colours
 from tfpipe.sources.synthetic.colours import Colour, Tones

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tfpipe._common.files import PathLike
 from tfpipe.east.augment import Augmentation
-from tfpipe.east.sizing import OWN_SIZE, Sizing
+from tfpipe.east.scaling import OWN_SIZE, Sizing
 from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
 from tfpipe.pipeline import memory_budget_bytes
 from tfpipe.records import Records
 from tfpipe.tasks.batches import batches

@@ -8,7 +8,7 @@ from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
 from tfpipe.inference.model_file import find_model
 from tfpipe.inference.onnx_graph import read_weights
-from tfpipe.networks.imagenet import imagenet_weights
+from tfpipe.networks.backbones.imagenet import imagenet_weights
 
 _logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tfpipe.east.augment import Augmentation
-from tfpipe.east.sizing import Sizing
+from tfpipe.east.scaling import Sizing
 from tfpipe.east.types import Backbone, Geometry
 from tfpipe.tasks.recipe import Recipe
 

@@ -1,4 +1,4 @@
-"""An EAST record: the encoded image, its boxes, and its maps."""
+"""An EAST record (the encoded image, its boxes and its maps), and labelled images read back from such records."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._common.files import PathLike
 from tfpipe.east.maps import MIN_TEXT_PX, blank_maps, make_maps
 from tfpipe.east.types import Flags, Geometry, Maps, Quads
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.records import Feature, Records
-from tfpipe.records.discovery import NoRecordsError
+from tfpipe.records import Feature, Records, find_splits
+from tfpipe.records.reading.discovery import NoRecordsError
+from tfpipe.sources.labels import read_labels
+from tfpipe.sources.sample import Sample
+from tfpipe.splits import FOR_SCORING, choose_split, own_splits
 
 FEATURES = {
     "image/encoded": Feature("bytes"),
@@ -78,3 +81,28 @@ def stored_maps(record: Mapping[str, Any], geometry: Geometry) -> Maps:
     cells = np.frombuffer(zlib.decompress(record["maps/geometry"]), "<f4")
     maps.geometry[maps.score > 0] = cells.reshape(-1, maps.geometry.shape[-1])
     return maps
+
+
+# Labelled images from either of the places that hold them: label files, or shards.
+
+
+def read_samples(data: PathLike, use: Sequence[str] = FOR_SCORING, **label_options: Any) -> Sequence[Sample]:
+    """Of data with splits, the one for this use. `label_options` are those of `read_labels`."""
+    if splits := find_splits(data):
+        return StoredSamples(open_east(choose_split(splits, use, data)))
+    return choose_split(own_splits(read_labels(data, **label_options), data), use, data)
+
+
+class StoredSamples(Sequence[Sample]):
+    def __init__(self, records: Records) -> None:
+        self.records = records
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice):
+            return StoredSamples(self.records[number])
+        record = self.records[number]
+        boxes = record["boxes/quads"], record["boxes/ignore"], tuple(record["boxes/texts"])
+        return Sample(record["image/name"], record["image/encoded"], *boxes)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tfpipe._common.output_folder import write_output
 from tfpipe.east.metric import cover, match, scores_from_counts
 from tfpipe.east.quads import clockwise, fit_rectangles
 from tfpipe.east.types import Detections, Flags, FloatArray, Quads
-from tfpipe.output_folder import write_output
 
 _SIZE_EDGES_PX = (12, 16, 24, 32, 64)
 _ASPECT_EDGES = (2, 4, 8, 16)

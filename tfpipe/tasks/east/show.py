@@ -8,20 +8,18 @@ import numpy as np
 import PIL.Image
 from PIL import ImageDraw, ImageFont
 
+from tfpipe._common.files import PathLike
 from tfpipe.east.augment import Augmentation, Photo, random_crop
-from tfpipe.east.draw import GREEN, RED, draw_quads
 from tfpipe.east.maps import make_maps
-from tfpipe.east.sizing import Sizing
+from tfpipe.east.quads import GREEN, RED, draw_quads
+from tfpipe.east.scaling import Sizing
 from tfpipe.east.types import Flags, Geometry, Image, Maps, Quads
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.sources.counts import BoxKind, box_kinds
-from tfpipe.sources.images import read_image
-from tfpipe.sources.pictures import check_picture_name, refuse_to_overwrite, write_image
+from tfpipe.sources.box_counts import BoxKind, box_kinds
+from tfpipe.sources.images import check_picture_name, read_image, refuse_to_overwrite, write_image
 from tfpipe.sources.problems import printable
 from tfpipe.splits import FOR_SHOWING
-from tfpipe.tasks.east.samples import StoredSamples, read_samples
-from tfpipe.tasks.east.schema import stored_maps
+from tfpipe.tasks.east.schema import StoredSamples, read_samples, stored_maps
 
 MAX_SAMPLES = 50
 

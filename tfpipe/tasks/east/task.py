@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.east.calibration import logit, sigmoid
-from tfpipe.east.decode import Decoding
-from tfpipe.east.draw import draw_quads
-from tfpipe.east.sizing import OWN_SIZE
+from tfpipe._common.parallel import map_in_order
+from tfpipe.east.decode import Decoding, logit, sigmoid
+from tfpipe.east.quads import draw_quads
+from tfpipe.east.scaling import OWN_SIZE, scaled
 from tfpipe.east.types import Detections
-from tfpipe.east.viewing import scaled
 from tfpipe.errors import InputError
 from tfpipe.estimator import Hook, Run
 from tfpipe.frameworks import keras
@@ -20,12 +19,10 @@ from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
 from tfpipe.inference.model_file import FLOAT_FILE, ModelDescription
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, shifted_score, write_model
-from tfpipe.networks.east import build_east
-from tfpipe.networks.fast_layers import train_by_winograd
-from tfpipe.networks.weights import assign_weights
-from tfpipe.parallel import map_in_order
+from tfpipe.networks.east import assign_weights, build_east
+from tfpipe.networks.layers import train_by_winograd
 from tfpipe.records import Records
-from tfpipe.sources.counts import BoxCounts
+from tfpipe.sources.box_counts import BoxCounts
 from tfpipe.tasks.east.dataset import crops_afresh, east_dataset
 from tfpipe.tasks.east.initial_weights import initial_weights
 from tfpipe.tasks.east.recipe import EastRecipe

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tfpipe.east.augment import PixelSlices
+from tfpipe.east.scaling import PADDING_LEVEL
 from tfpipe.east.types import GEOMETRY_CHANNELS, SIZE_MULTIPLE, STRIDE, Geometry, Image
-from tfpipe.east.viewing import PADDING_LEVEL
 from tfpipe.frameworks import tf
-from tfpipe.sources.pictures import encode_image
+from tfpipe.sources.images import encode_image
 from tfpipe.tasks.east.schema import make_record, record_size
 from tfpipe.tasks.east.transforms import Record, decode_whole
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from tfpipe.east.augment import Augmentation, Photo, PixelSlices, random_crop
 from tfpipe.east.maps import blank_maps, channels_of, make_maps
-from tfpipe.east.sizing import Sizing
+from tfpipe.east.scaling import Sizing, padded, rounded_up
 from tfpipe.east.types import STRIDE, Geometry, Image, Maps
-from tfpipe.east.viewing import padded, rounded_up
 from tfpipe.errors import InputError
 from tfpipe.pipeline import RecordKey
 from tfpipe.pipeline.array_pool import ArrayPool

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from tfpipe._common.files import write_whole
 from tfpipe.errors import InputError, TfpipeError
-from tfpipe.files import write_whole
 from tfpipe.tasks.generate.makers import Maker
 from tfpipe.tasks.generate.work import ShardJob, Written, write_job
 

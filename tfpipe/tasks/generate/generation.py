@@ -1,26 +1,29 @@
 """Making a data set, and telling whether one that exists is what a request would make."""
 
 import collections
+import contextlib
 import functools
+import itertools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import tfpipe
+from tfpipe._common.files import PathLike
+from tfpipe._common.machine import usable_cores
+from tfpipe._common.parallel import map_in_order
+from tfpipe._common.progress import progress
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.parallel import map_in_order
 from tfpipe.records import Records, Staging, find_splits
-from tfpipe.sources.counts import BoxCounts
+from tfpipe.sources.box_counts import BoxCounts
 from tfpipe.sources.problems import counted, printable
 from tfpipe.sources.sample import Sample
-from tfpipe.tasks.generate.local import run_locally
-from tfpipe.tasks.generate.makers import Maker, Part, Tally, content_digest, sample_digest
+from tfpipe.tasks.generate.makers import Made, Maker, Part, Tally, content_digest, sample_digest
 from tfpipe.tasks.generate.request import DataRequest
-from tfpipe.tasks.generate.work import ShardJob, Work, Written, shard_jobs, work_out
+from tfpipe.tasks.generate.work import ShardJob, Work, Written, shard_jobs, work_out, write_job
 
 _logger = logging.getLogger(__name__)
 
@@ -148,3 +151,23 @@ def _metadata(request: DataRequest, work: Work, split: str, tally: Tally, skippe
 
 def _digest_text(work: Work, samples_digest: int) -> str:
     return f"{(work.digest + samples_digest) % 2**128:032x}"
+
+
+# Shards written on this machine. All cores work on one shard after another, so even a single file uses them all.
+
+
+def run_locally(jobs: list[ShardJob], maker: Maker) -> list[Written]:
+    records = sum(job.part.records for job in jobs)
+    processes = maker.gains_from_processes(records, usable_cores())
+    tasks = (task for job in jobs for task in job.tasks(maker))
+    with (
+        progress("Writing records", records) as advance,
+        contextlib.closing(map_in_order(maker, tasks, processes=processes)) as results,
+    ):
+
+        def results_of(job: ShardJob) -> Iterator[Made]:
+            for made in itertools.islice(results, len(job.tasks(maker))):
+                advance(len(made.records), job.split)
+                yield made
+
+        return [write_job(job, maker, results_of(job)) for job in jobs]

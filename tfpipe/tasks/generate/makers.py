@@ -10,12 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tfpipe.east.augment import Augmentation, Photo, random_crop
-from tfpipe.east.sizing import Sizing
+from tfpipe.east.scaling import Sizing
 from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
-from tfpipe.sources.counts import BoxCounts, count_boxes
-from tfpipe.sources.images import image_size, read_image, storable_bytes
-from tfpipe.sources.pictures import encode_image
+from tfpipe.sources.box_counts import BoxCounts, count_boxes
+from tfpipe.sources.images import encode_image, image_size, read_image, storable_bytes
 from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.tasks.east import schema

@@ -8,16 +8,15 @@ from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from tfpipe._common.files import PathLike
+from tfpipe._common.validation import flattened, require_between
 from tfpipe.east.augment import Augmentation
 from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.records.writing import MAX_SHARDS
-from tfpipe.requirements import require_between
-from tfpipe.settings import flattened
+from tfpipe.records.writing.shards import MAX_SHARDS
 from tfpipe.sources.classes import Classes
 from tfpipe.sources.synthetic import Scenes
-from tfpipe.sources.synthetic.labelling import LabelLevel
+from tfpipe.sources.synthetic.picture import LabelLevel
 
 _RANGES = {"count": (1, 10**10), "files": (1, MAX_SHARDS), "crops": (0, 1000), "seed": (0, 2**63 - 1)}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfpipe._common.files import PathLike
+from tfpipe._common.parallel import map_in_order
 from tfpipe.errors import InputError
-from tfpipe.files import PathLike
-from tfpipe.parallel import map_in_order
 from tfpipe.records import Shard, write_shard
-from tfpipe.records.writing import MAX_SHARDS
+from tfpipe.records.writing.shards import MAX_SHARDS
 from tfpipe.sources.images import find_images
 from tfpipe.sources.labels import checked_survey, read_labels
 from tfpipe.sources.problems import NoLabelsError
@@ -18,7 +18,7 @@ from tfpipe.sources.sample import Sample
 from tfpipe.sources.synthetic import Scenes
 from tfpipe.sources.synthetic.backgrounds import BackgroundPhoto
 from tfpipe.sources.synthetic.fonts import find_fonts
-from tfpipe.sources.synthetic.scripts import read_words
+from tfpipe.sources.synthetic.vocabulary import read_words
 from tfpipe.splits import FOR_TRAINING, TEST, TRAIN, VAL, choose_split, consecutive, divide, is_held_out, own_splits
 from tfpipe.tasks.generate.makers import (
     EastMaker,

@@ -1,0 +1,78 @@
+"""The scale at which the network sees text of each size, and images brought to it. Training and detection share it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from tfpipe.east.types import SIZE_MULTIPLE, Image
+from tfpipe.errors import InputError
+
+_LARGE_IMAGE_PX = 1600
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """Text whose box is between the two thicknesses keeps its size. Other text is doubled or halved until it is."""
+
+    min_text_px: float = 16
+    max_text_px: float = 48
+    min_scale: float = 1 / 256
+    max_scale: float = 4.0
+
+    def __post_init__(self) -> None:
+        if not (0 < 2 * self.min_text_px <= self.max_text_px and 0 < self.min_scale <= self.max_scale):
+            raise InputError(
+                f"{self}: sizes and scales must be positive, max_text_px at least twice min_text_px, and min_scale at "
+                "most max_scale."
+            )
+
+    def scale_for_text(self, text_px: float) -> float:
+        text_px = max(text_px, 1e-3)
+        doublings = max(math.ceil(math.log2(self.min_text_px / text_px)), 0)
+        halvings = max(math.ceil(math.log2(text_px / self.max_text_px)), 0)
+        return self._allowed(2.0 ** (doublings - halvings))
+
+    def scale_for(self, height: int, width: int) -> float:
+        """The finest scale at which all of an image is searched. Its length changes nothing."""
+        return self._allowed(0.5 if min(height, width) > _LARGE_IMAGE_PX else 1)
+
+    def _allowed(self, scale: float) -> float:
+        return min(max(scale, self.min_scale), self.max_scale)
+
+
+OWN_SIZE = Sizing(min_scale=1.0, max_scale=1.0)
+
+
+def upgraded(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a model file or a run of version 1, whose rule went by the image's area. A fixed scale stays."""
+    if "min_megapixels" not in stored:
+        return dict(stored)
+    scales = {name: stored[name] for name in ("min_scale", "max_scale")}
+    return scales if scales["min_scale"] == scales["max_scale"] else {}
+
+
+# An image as the network sees it: scaled, and padded at the right and bottom.
+
+PADDING_LEVEL = 116
+"""The grey nearest ImageNet's mean, which the network turns to about zero."""
+
+
+def scaled(image: Image, scale: float) -> Image:
+    height, width = (max(1, round(side * scale)) for side in image.shape[:2])
+    if (height, width) == image.shape[:2]:
+        return image
+    interpolation = cv2.INTER_AREA if scale < 0.6 else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, (width, height), interpolation=interpolation))
+
+
+def rounded_up(side: int) -> int:
+    return -(-side // SIZE_MULTIPLE) * SIZE_MULTIPLE
+
+
+def padded(image: Image, height: int, width: int) -> Image:
+    below, right = height - image.shape[0], width - image.shape[1]
+    return np.asarray(cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(PADDING_LEVEL,) * 3))

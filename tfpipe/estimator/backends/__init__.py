@@ -1,0 +1,1 @@
+"""What differs between TensorFlow and JAX, and between devices."""

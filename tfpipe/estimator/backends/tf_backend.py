@@ -1,0 +1,132 @@
+"""The step and inference as TensorFlow functions, on one device or under a strategy."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfpipe.estimator.backends.tf_strategy import Strategy
+from tfpipe.estimator.backends.tf_strategy import connect as connect
+from tfpipe.estimator.inputs import BatchStructure, UnpackedBatch
+from tfpipe.estimator.training.update import Controls, Update
+from tfpipe.estimator.workers import Workers
+from tfpipe.frameworks import tf
+
+_CONTROLS = len(Controls._fields)
+
+
+def seed_ops(seed: int) -> None:
+    """So that a `Dataset.shuffle` with no seed of its own repeats its order on resume."""
+    tf.random.set_seed(seed)
+
+
+class Step:
+    def __init__(self, update: Update, workers: Workers) -> None:
+        self._update, self._replicas = update, workers.local_replicas
+        self._strategy = workers.strategy if isinstance(workers, Strategy) else tf.distribute.get_strategy()
+        self._watched = workers.watched if isinstance(workers, Strategy) else contextlib.nullcontext
+        self._is_alone = not isinstance(workers, Strategy)
+        self._vector = tf.TensorSpec([_CONTROLS + self._replicas])
+        self._functions: dict[BatchStructure, Callable[..., Any]] = {}
+
+    def __call__(
+        self, structure: BatchStructure, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
+    ) -> np.ndarray:
+        """Flat batches, one for each replica in turn, and each one's share of the loss -> `Update.measure`."""
+        with self._watched():
+            if structure not in self._functions:
+                self._functions[structure] = self._compile(structure, batches[0])
+            for start in range(0, len(batches), self._replicas):
+                turn = slice(start, start + self._replicas)
+                vector = np.array([*controls, *weights[turn]], np.float32)
+                result = self._functions[structure](vector, *(leaf for batch in batches[turn] for leaf in batch))
+            return np.asarray(result if self._update.settings.accumulate == 1 else self._apply_sums(vector))
+
+    def release(self) -> None:
+        """The variables are always current here."""
+
+    def _compile(self, structure: BatchStructure, example: list[Any]) -> Callable[..., Any]:
+        def step(vector: Any, *leaves: Any) -> Any:
+            def for_replica(context: Any) -> Any:
+                replica = context.replica_id_in_sync_group % self._replicas
+                return leaves[replica * len(example) : (replica + 1) * len(example)], vector[_CONTROLS + replica]
+
+            def differentiate(own_leaves: Any, weight: Any) -> Any:
+                return self._differentiate(structure.nest(own_leaves), weight)
+
+            own = self._strategy.experimental_distribute_values_from_function(for_replica)
+            loss_and_gradients = self._strategy.run(differentiate, own)
+            if self._update.settings.accumulate == 1:
+                return self._apply(loss_and_gradients, vector)
+            return self._strategy.run(self._update.accumulate, (loss_and_gradients,))
+
+        # XLA compiles anew for every shape, so it gets only batches whose shapes have not varied.
+        is_static = all(None not in shape for shape in structure.shapes)
+        use_xla = self._is_alone and is_static and self._update.model.jit_compile
+        return _trace(step, [self._vector, *_specs(structure, example) * self._replicas], self._update.model, use_xla)
+
+    @functools.cached_property
+    def _apply_sums(self) -> Callable[..., Any]:
+        def apply_sums(vector: Any) -> Any:
+            return self._apply(self._strategy.run(self._update.take_sums), vector)
+
+        return _trace(apply_sums, [self._vector], self._update.model)
+
+    def _differentiate(self, batch: UnpackedBatch, weight: Any) -> list[Any]:
+        with tf.GradientTape() as tape:
+            loss = self._update.loss(batch) * weight
+        sources = [weight.value for weight in self._update.trained]
+        gradients = tape.gradient(loss, sources, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        return [loss, *map(tf.convert_to_tensor, gradients)]
+
+    def _apply(self, loss_and_gradients: Any, vector: Any) -> Any:
+        update, run = self._update, self._strategy.run
+        controls = Controls(*tf.unstack(vector)[:_CONTROLS])
+        if self._strategy.num_replicas_in_sync > 1:
+            loss_and_gradients = run(self._sum_over_replicas, (loss_and_gradients,))
+        update.set_rate(controls)
+        result = self._strategy.experimental_local_results(run(update.measure, (loss_and_gradients, controls)))[0]
+
+        def apply() -> None:
+            run(update.apply, (loss_and_gradients[1:], result[1], controls))
+
+        def skip() -> None:
+            run(update.skip)
+
+        tf.cond(result[2] > 0, apply, skip)
+        return result
+
+    def _sum_over_replicas(self, values: list[Any]) -> list[Any]:
+        """BatchNorm's statistics travel with the gradients and are averaged, so the replicas stay identical."""
+        statistics, context = self._update.statistics, tf.distribute.get_replica_context()
+        shares = [tf.convert_to_tensor(weight.value) / context.num_replicas_in_sync for weight in statistics]
+        sums = context.all_reduce(tf.distribute.ReduceOp.SUM, [*values, *shares])
+        for weight, mean in zip(statistics, sums[len(values) :], strict=True):
+            weight.assign(mean)
+        return sums[: len(values)]
+
+
+def compile_inference(
+    function: Callable[[UnpackedBatch], Any], model: Any, structure: BatchStructure, example: list[Any]
+) -> Callable[..., Any]:
+    """`function` of a nested batch -> the same of its flat arrays. It may update the model's metrics."""
+    return _trace(lambda *leaves: function(structure.nest(leaves)), _specs(structure, example), model)
+
+
+def _trace(function: Callable[..., Any], specs: list[Any], model: Any, use_xla: bool = False) -> Callable[..., Any]:
+    if model.run_eagerly:
+        return lambda *leaves: function(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
+    # Keras keeps AutoGraph out of layers anyway, and converting our own code only slows the trace.
+    concrete = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
+    return lambda *leaves: concrete(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
+
+
+def _specs(structure: BatchStructure, example: list[Any]) -> list[Any]:
+    def spec(leaf: Any, shape: Any, dtype: str) -> Any:
+        if isinstance(leaf, tf.RaggedTensor):
+            return tf.RaggedTensorSpec(shape, dtype, leaf.ragged_rank, leaf.row_splits.dtype)
+        return (tf.SparseTensorSpec if isinstance(leaf, tf.SparseTensor) else tf.TensorSpec)(shape, dtype)
+
+    return list(map(spec, example, structure.shapes, structure.dtypes))

@@ -1,0 +1,1 @@
+"""One call to train: the loop, the input and arithmetic of a step, evaluation and monitoring."""

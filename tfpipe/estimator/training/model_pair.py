@@ -1,0 +1,114 @@
+"""An Estimator's two models: the one in training, and the float32 copy that evaluates, predicts and exports."""
+
+import logging
+import random
+from pathlib import Path
+from typing import Any
+
+from tfpipe.errors import InputError
+from tfpipe.estimator import models
+from tfpipe.estimator.backends import hardware
+from tfpipe.estimator.checkpoints import Checkpoint, load_checkpoint, load_latest
+from tfpipe.estimator.config import RunConfig
+from tfpipe.estimator.inputs import BatchStructure
+from tfpipe.estimator.models import matched_arrays, names_in
+from tfpipe.estimator.training.evaluator import Evaluator
+from tfpipe.estimator.training.trainer import Trainer
+from tfpipe.estimator.workers import Workers
+from tfpipe.frameworks import keras
+
+_logger = logging.getLogger(__name__)
+
+
+class ModelPair:
+    """Makes each model when it is first needed, and then keeps it with its compiled functions."""
+
+    def __init__(
+        self, model_fn: Any, params: Any, config: RunConfig, workers: Workers, warm_start_from: Path | None
+    ) -> None:
+        self._make = models.ModelMaker(model_fn, params, config.tf_random_seed)
+        self._config, self._workers, self._warm_start_from = config, workers, warm_start_from
+        self._trainer: Trainer | None = None
+        self._evaluator: Evaluator | None = None
+        self._is_untouched = False
+        self._loaded: Checkpoint | None = None
+
+    def trainer(self, structure: BatchStructure, checkpoint: Checkpoint | None) -> Trainer:
+        """At the checkpoint, or else at the first step."""
+        inputs = models.describe_inputs(structure)
+        if self._trainer is None or not (checkpoint or self._is_untouched):
+            model = self._make_for_training(inputs)
+            if checkpoint is None and self._warm_start_from:
+                _warm_start(model, self._warm_start_from)
+            seed = self._workers.gather(random.Random(self._config.tf_random_seed).getrandbits(30))[0]
+            self._trainer = Trainer(model, structure, self._config, self._workers, seed)
+        self._is_untouched = False
+        if checkpoint:
+            self._trainer.restore(checkpoint)
+        return self._trainer
+
+    def rewind(self, trainer: Trainer, initial: Checkpoint) -> None:
+        """After throwaway steps, so that the real run need not trace again."""
+        trainer.restore(initial)
+        self._is_untouched = True
+
+    def evaluator(self, checkpoint: Checkpoint) -> Evaluator:
+        """With its averaged weights."""
+        evaluator = self._float32(checkpoint.state.inputs)
+        if checkpoint is not self._loaded:
+            _load_weights(evaluator.model, checkpoint)
+            self._loaded = checkpoint
+        return evaluator
+
+    def new_model(self, checkpoint: Checkpoint) -> Any:
+        model = self._make("float32", checkpoint.state.inputs)
+        _load_weights(model, checkpoint)
+        return model
+
+    def _float32(self, inputs: Any) -> Evaluator:
+        self._evaluator = self._evaluator or Evaluator(self._make("float32", inputs))
+        return self._evaluator
+
+    def _make_for_training(self, inputs: Any) -> Any:
+        precision: str = self._config.step.precision
+        own_policy = keras.config.dtype_policy().name
+        if precision == "auto" and own_policy == "float32":
+            mixed = hardware.mixed_precision()
+            if mixed and models.gains_from_mixed_precision(self._float32(inputs).model):
+                model = self._make_in_scope(mixed, inputs)
+                if models.has_float32_outputs(model):
+                    _logger.info("training in %s", mixed)
+                    return model
+        return self._make_in_scope(own_policy if precision == "auto" else precision, inputs)
+
+    def _make_in_scope(self, precision: str, inputs: Any) -> Any:
+        # Shared weights would be overwritten by their average at each evaluation.
+        evaluated = {id(weight) for weight in self._float32(inputs).model.trainable_weights}
+        with self._workers.scope():
+            model = self._make(precision, inputs)
+        if any(id(weight) in evaluated for weight in model.trainable_weights):
+            raise InputError("model_fn gave the same weights twice; it must make its layers anew on each call.")
+        return model
+
+
+def _load_weights(model: Any, checkpoint: Checkpoint) -> None:
+    arrays = models.averaged_weights(matched_arrays(checkpoint, {"weights": names_in(model, model.weights)}))
+    models.assign_variables(models.by_position("weights", model.weights), arrays, checkpoint.path)
+
+
+def _warm_start(model: Any, source: Path) -> None:
+    if source.suffix in (".h5", ".keras"):
+        # The file may hold an optimizer's state too, its learning rate included.
+        optimizer, model.optimizer = model.optimizer, None
+        try:
+            model.load_weights(source)
+        except (ValueError, OSError) as error:
+            raise InputError(f"{source}: these weights do not load into the model. {error}") from error
+        model.optimizer = optimizer
+    elif checkpoint := load_latest(source) if source.is_dir() else load_checkpoint(source):
+        _load_weights(model, checkpoint)
+    else:
+        raise InputError(
+            f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."
+        )
+    _logger.info("starting from the weights in %s", source)

@@ -1,0 +1,132 @@
+"""What a person sees of a run: progress, the metrics log, and a warning if memory leaks."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tfpipe._common.progress import Advance, progress
+from tfpipe.estimator.checkpoints import State
+from tfpipe.estimator.config import EvalSpec, RunConfig
+from tfpipe.estimator.history import Metrics
+from tfpipe.estimator.metrics_log import TRAINING, MetricsLog, draw_curves, evaluation_kind
+from tfpipe.estimator.training.trainer import StepResult
+from tfpipe.memory import Watcher
+
+_logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_NOTES = 2
+_NOTE = "loss {loss:.4g}, {examples_per_second:,.1f} examples/s, input wait {input_wait:.0%}, RSS {rss_mib:,} MiB"
+
+
+@dataclass
+class _RunningSums:
+    """Sums over the steps since some figures were last given."""
+
+    steps: int = 0
+    finite_steps: int = 0
+    loss: float = 0.0
+    gradient_norm: float = 0.0
+    rows: int = 0
+    seconds: float = 0.0
+    seconds_waited: float = 0.0
+    learning_rate: float | None = None
+
+    def add(self, result: StepResult, rows: int, seconds: float, seconds_waited: float) -> None:
+        self.steps += 1
+        if result.is_finite:
+            self.finite_steps += 1
+            self.loss += result.loss
+            self.gradient_norm += result.gradient_norm
+        self.rows += rows
+        self.seconds += seconds
+        self.seconds_waited += seconds_waited
+        self.learning_rate = result.learning_rate
+
+    def figures(self, state: State) -> dict[str, Any]:
+        steps, seconds = self.finite_steps or math.nan, self.seconds or math.nan
+        return {
+            "loss": self.loss / steps,
+            "gradient_norm": self.gradient_norm / steps,
+            "learning_rate": self.learning_rate,
+            "skipped_steps": state.skipped_steps,
+            "examples_per_second": self.rows / seconds,
+            "input_wait": self.seconds_waited / seconds,
+            "rss_mib": psutil.Process().memory_info().rss >> 20,
+        }
+
+
+class Monitor:
+    """Off the chief it only watches memory."""
+
+    def __init__(
+        self, model_dir: Path, config: RunConfig, state: State, eval_spec: EvalSpec | None, is_chief: bool
+    ) -> None:
+        self._model_dir, self._config, self._state, self._is_chief = model_dir, config, state, is_chief
+        self._evaluation_name = eval_spec.name if eval_spec else None
+        self._kinds = [TRAINING, *([evaluation_kind(eval_spec.name)] if eval_spec else [])]
+        self._metrics_log = MetricsLog(model_dir)
+        self._line, self._summary, self._note = _RunningSums(), _RunningSums(), _RunningSums()
+        self._bar = contextlib.ExitStack()
+        self._advance: Advance | None = None
+
+    @contextlib.contextmanager
+    def showing(self, max_steps: int | None) -> Iterator[None]:
+        if self._is_chief:
+            has_begun = self._state.step or self._state.evaluations
+            self._metrics_log.rewind(self._state.step if has_begun else -1, self._kinds)
+        recording = self._model_dir / "memory.jsonl" if self._is_chief else None
+        self._max_steps = max_steps
+        self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
+        with self._watcher, self._bar:
+            yield
+
+    def after_step(self, result: StepResult, rows: int, started: float, seconds_waited: float) -> None:
+        step = self._state.step
+        self._watcher.step(step)
+        if not self._is_chief:
+            return
+        seconds = time.perf_counter() - started
+        if self._advance is None:
+            # The first step builds and traces the model, which says nothing about the speed of the rest.
+            self._advance = self._bar.enter_context(progress("step", self._max_steps, step))
+            count, rows, seconds, seconds_waited = 0, 0, 0.0, 0.0
+        else:
+            count = 1
+        for window in (self._line, self._summary, self._note):
+            window.add(result, rows, seconds, seconds_waited)
+        self._write(step % self._config.log_step_count_steps == 0, step % self._config.save_summary_steps == 0)
+        note = ""
+        if self._note.seconds >= _SECONDS_BETWEEN_NOTES:
+            note, self._note = _NOTE.format(**self._note.figures(self._state)), _RunningSums()
+        self._advance(count, note)
+
+    def after_evaluation(self, metrics: Metrics) -> None:
+        if self._is_chief:
+            self._metrics_log.write_evaluation(self._evaluation_name, metrics)
+            numbers = (f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
+            _logger.info("evaluation at step %d: %s", self._state.step, ", ".join(numbers))
+
+    def write_image(self, tag: str, pixels: Any) -> None:
+        if self._is_chief:
+            self._metrics_log.write_image(self._kinds[-1], self._state.step, tag, pixels)
+
+    def finish(self) -> None:
+        if self._is_chief:
+            self._write(True, True)
+            draw_curves(self._metrics_log.read(), self._model_dir)
+
+    def _write(self, line: bool, summary: bool) -> None:
+        state = self._state
+        if line and self._line.steps:
+            self._metrics_log.write_line(TRAINING, state.step, self._line.figures(state))
+            self._line = _RunningSums()
+        if summary and self._summary.steps:
+            self._metrics_log.write_scalars(TRAINING, state.step, self._summary.figures(state))
+            self._summary = _RunningSums()

@@ -1,0 +1,1 @@
+"""Taking readings of a process and counts of its objects, and keeping them as a recording."""

@@ -1,0 +1,1 @@
+"""The verdict as data, text, a plot and a page."""

@@ -1,0 +1,1 @@
+"""The feature extractors that EAST is built on, and their pretrained weights."""

@@ -1,0 +1,178 @@
+"""Collating fetched records into batches: gathering, parsing, the Python transform, and padding rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tfpipe.errors import InputError
+from tfpipe.plan import Order, RecordKey
+from tfpipe.plan.plan import Chunk
+from tfpipe.records import Records
+from tfpipe.records.codec.decoding import Batches, Decoder, MisfitError, UnevenBatches, length_feature
+from tfpipe.records.codec.framing import Frames
+from tfpipe.records.features import LENGTH_SUFFIX, VALID, Feature, checked_features, common_features
+from tfpipe.records.reading.feature_inference import common_layout
+
+# What a reader asks of a Python transform.
+
+Batch = dict[str, np.ndarray]
+
+
+class Transform(Protocol):
+    """Turns one batch of records into stacked arrays. Several threads call it at once.
+
+    Take all randomness from `key.rng()`, and the results will not depend on threads or on where a run resumed.
+    """
+
+    @property
+    def outputs(self) -> Mapping[str, Feature]:
+        """Shapes leave out the batch dimension."""
+
+    def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch: ...
+
+
+def apply_transform(transform: Transform, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
+    """Checks the result here, since TensorFlow would cast it silently or blame a generator."""
+    batch, outputs = transform(records, keys), transform.outputs
+    owner = type(transform).__name__
+    if not isinstance(batch, Mapping) or batch.keys() != outputs.keys():
+        found = list(batch) if isinstance(batch, Mapping) else type(batch).__name__
+        raise InputError(f"{owner} returned {found}, but its outputs are {list(outputs)}.")
+    checked = {}
+    for name, feature in outputs.items():
+        array = checked[name] = np.asarray(batch[name], object if feature.is_text else None)
+        if (
+            array.dtype != feature.numpy_dtype
+            or array.shape[:1] != (len(records),)
+            or not feature.fits(array.shape[1:])
+        ):
+            raise InputError(
+                f"{owner} returned {name!r} as {array.dtype}{list(array.shape)} for {len(records)} records, "
+                f"but its outputs say {feature} for each."
+            )
+    return checked
+
+
+# Fetched records to finished batches: gathering, parsing, the transform, and padding rows.
+
+
+class WindowSlice(NamedTuple):
+    """Consecutive records of one window."""
+
+    source: int
+    epoch: int
+    records: np.ndarray
+    frames: Frames
+
+
+class Collator:
+    """`outputs` describes each row of a batch."""
+
+    def __init__(
+        self, sources: Sequence[Records], order: Order, only: Sequence[str] | None, transform: Transform | None
+    ) -> None:
+        self._sources, self._order, self.transform = sources, order, transform
+        features = common_features({repr(records): _chosen(records, only) for records in sources})
+        unread = {name for records in sources for name in records.features} - features.keys()
+        self.decoder = Decoder(features, common_layout([records.decoder.layout for records in sources]), unread)
+        if transform is not None and not hasattr(transform, "outputs"):
+            raise InputError(f"the transform {transform!r} needs `outputs`, a dict of the Features that it returns.")
+        self.outputs = _with_lengths(features) if transform is None else checked_features(transform.outputs)
+        self._row_outputs = dict(self.outputs)
+        if order.pads:
+            _add_output(self.outputs, VALID, Feature("bool"))
+
+    def collate(self, chunk: Chunk, pieces: list[WindowSlice], sources: np.ndarray | None) -> Batches:
+        """The pieces come in source order, and `sources` says how a mix interleaves them.
+
+        A chunk that has a transform, or that is short of rows, is one batch.
+        """
+        size = self._order.batch_size
+        if not chunk.rows_a_batch:
+            batches = _as_batches(self._no_rows())
+        elif len(pieces) == 1:
+            batches = self._batches(pieces[0].frames, chunk.batches, pieces, None)
+        else:
+            places = None if sources is None else np.argsort(np.argsort(sources, kind="stable"))
+            batches = self._batches(_joined(pieces, places), chunk.batches, pieces, places)
+        if not self._order.pads:
+            return batches
+        if chunk.rows_a_batch < size:
+            batches = self._with_padding_rows(first_batch(batches), size - chunk.rows_a_batch)
+        return {**batches, VALID: np.tile(np.arange(size) < chunk.rows_a_batch, (chunk.batches, 1))}
+
+    def _batches(self, frames: Frames, batches: int, pieces: list[WindowSlice], places: np.ndarray | None) -> Batches:
+        try:
+            if self.transform is None:
+                return self.decoder.batches(frames, batches)
+            records = self.decoder.records(frames)
+        except MisfitError as error:
+            key = self._keys(pieces, places)[error.row]
+            source = self._sources[key.source]
+            raise source.misfit(source.numbers[key.record], error) from None
+        return _as_batches(apply_transform(self.transform, records, self._keys(pieces, places)))
+
+    def _keys(self, pieces: list[WindowSlice], places: np.ndarray | None) -> list[RecordKey]:
+        seed = self._order.seed
+        keys = [RecordKey(seed, p.epoch, p.source, record) for p in pieces for record in p.records.tolist()]
+        return keys if places is None else [keys[place] for place in places.tolist()]
+
+    def _no_rows(self) -> Batch:
+        outputs = self._row_outputs
+        if self.transform is not None and any(feature.variable_axes for feature in outputs.values()):
+            # A batch of padding alone takes its sizes from a real record, since a network may refuse empty ones.
+            first = self._sources[0]
+            frames = first.store.read(np.array([first.numbers[0]]))
+            sample = first_batch(self._batches(frames, 1, [WindowSlice(0, 0, np.zeros(1, np.int64), frames)], None))
+            return {name: rows[:0] for name, rows in sample.items()}
+        return {name: feature.zeros((0, *(size or 0 for size in feature.shape))) for name, feature in outputs.items()}
+
+    def _with_padding_rows(self, batch: Batch, missing: int) -> Batches:
+        batches: Batches = {}
+        for name, values in batch.items():
+            feature = self.outputs[name]
+            whole = np.concatenate([values, feature.zeros((missing, *values.shape[1:]))])
+            batches[name] = UnevenBatches.of_one(whole) if feature.variable_axes else whole[None]
+        return batches
+
+
+def first_batch(batches: Batches) -> Batch:
+    return {name: next(iter(arrays)) for name, arrays in batches.items()}
+
+
+def _as_batches(batch: Batch) -> Batches:
+    return {name: values[None] for name, values in batch.items()}
+
+
+def _joined(pieces: list[WindowSlice], places: np.ndarray | None) -> Frames:
+    frames, done = Frames.empty(np.concatenate([piece.frames.sizes for piece in pieces])), 0
+    for piece in pieces:
+        piece.frames.copy_to(frames.select(slice(done, None)))
+        done += len(piece.records)
+    return frames if places is None else frames.select(places)
+
+
+def _chosen(records: Records, only: Sequence[str] | None) -> dict[str, Feature]:
+    features = records.features
+    names = list(features) if only is None else [only] if isinstance(only, str) else list(only)
+    if unknown := [name for name in names if name not in features] or not names:
+        finding = f"has no feature {unknown[0]!r}" if names else "cannot be read with an empty only="  # type: ignore[index]
+        raise InputError(f"{records.store.name} {finding}; its features are {', '.join(features)}.")
+    return {name: features[name] for name in names}
+
+
+def _with_lengths(features: dict[str, Feature]) -> dict[str, Feature]:
+    outputs = dict(features)
+    for name, feature in features.items():
+        if feature.variable_axes:
+            _add_output(outputs, name + LENGTH_SUFFIX, length_feature(feature))
+    return outputs
+
+
+def _add_output(outputs: dict[str, Feature], name: str, feature: Feature) -> None:
+    if name in outputs:
+        raise InputError(
+            f"the reader adds {name!r} to each batch, but a feature has that name; leave it out with only=."
+        )
+    outputs[name] = feature

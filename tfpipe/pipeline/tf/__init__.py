@@ -1,0 +1,1 @@
+"""`read` and the tf.data service: everything in the readers that concerns TensorFlow."""

@@ -1,0 +1,1 @@
+"""Bytes to values and back: frames, CRCs and the `tf.train.Example` wire format."""

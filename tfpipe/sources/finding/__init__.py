@@ -1,0 +1,1 @@
+"""Finding a source's label files, their format, and the image that each belongs to."""
