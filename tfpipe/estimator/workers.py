@@ -51,7 +51,7 @@ def is_chief() -> bool:
 
 
 class Workers:
-    """A job of one process and one device. `tf_workers.Strategy` is the same for several."""
+    """A job of one process and one device. `tf_strategy.Strategy` is the same for several."""
 
     shard = (0, 1)
     local_replicas = 1
