@@ -53,6 +53,9 @@ def command(
     fonts: Annotated[Path | None, _option("DIR", "Scenes: more fonts.")] = None,
     backgrounds: Annotated[Path | None, _option("DIR", "Scenes: photos to draw on, labelled or without text.")] = None,
     words: Annotated[Path | None, _option("FILE", "Scenes: the words to draw, in any script.")] = None,
+    kind: Annotated[
+        list[str] | None, _option("KIND", "Scenes: only street, graphic, page, form or receipt. May be repeated.")
+    ] = None,
     runner: Annotated[
         str | None, _option("NAME", "Run on Apache Beam, which gets the options not listed here.")
     ] = None,
@@ -83,6 +86,7 @@ def command(
         **given(dataset=dataset, count=count, seed=seed, files=files, geometry=geometry, crops=crops),
         **given(images=images, format=format, classes=classes, skip_bad=skip_bad),
         **given(scene_size=scene_size, level=level, fonts=fonts, backgrounds=backgrounds, words=words),
+        kinds=tuple(kind or ()),
     )
     made = generate(request, out, delete=delete, beam=None if runner is None else [f"--runner={runner}", *others])
     result = {

@@ -26,6 +26,7 @@ _SEARCH_STEP = 4
 _DOUBT_IF_SMALL, _DOUBT_IF_LARGE = 1.0, 1.0
 _DOUBT_IF_ALONE = _DOUBT_IF_COARSE = _DOUBT_IF_FINE = 0.0
 _PIECE = 0.4
+_PIECE_LEAD = 0.0
 _MOST_COVERED = 0.4
 _CUT_PX = 3
 _MOST_PIXELS_OVER_DOUBLE = 2e6
@@ -106,7 +107,7 @@ def merge_levels(levels: list[Level], sizing: Sizing) -> Detections:
             covered[box] += share
     keep = covered <= _MOST_COVERED
     is_piece = keep[weaker] & (shared > 0.7 * areas[stronger]) & (text_px[stronger] > _PIECE * text_px[weaker])
-    keep[stronger[is_piece]] = False
+    keep[stronger[is_piece & (logits[weaker] > logits[stronger] - _PIECE_LEAD)]] = False
     agree = shared > (areas[weaker] + areas[stronger] - shared) / 2
     alone = np.ones(len(quads), bool)
     alone[pairs[agree].ravel()] = False

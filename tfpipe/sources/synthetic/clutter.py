@@ -22,6 +22,19 @@ def icon(rng: Random, surface: Surface, x: float, y: float, side: float, colour:
     surface.paint(mask, round(x), round(y), colour)
 
 
+def emblem(rng: Random, surface: Surface, x: float, y: float, side: float, colour: Colour) -> None:
+    """An icon as a firm's mark: bare, in a ring, or cut out of a disc."""
+    pixels, style = max(round(side), 4), rng.randrange(3)
+    mask, inset = np.zeros((pixels, pixels), np.uint8), pixels // 7 if style else 0
+    inner = mask[inset : pixels - inset, inset : pixels - inset]
+    if style:
+        thickness = math.ceil(pixels * rng.uniform(0.03, 0.08))
+        radius = max(pixels // 2 - thickness, 1)
+        cv2.circle(mask, (pixels // 2,) * 2, radius, 255, thickness if style == 1 else cv2.FILLED, cv2.LINE_AA)
+    inner ^= cv2.resize(rng.choice(icons()), inner.shape, interpolation=cv2.INTER_AREA)
+    surface.paint(mask, round(x), round(y), colour)
+
+
 def barcode(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:
     _random_cells(rng, surface, box, (1, (box[2] - box[0]) // rng.randint(2, 4) + 1), colour)
 
@@ -58,7 +71,7 @@ def pattern(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:
     cell_height = max(round(cell_width * log_uniform(rng, 0.4, 3)), 4)
     cell = np.zeros((cell_height, cell_width), np.uint8)
     thickness = rng.randint(1, max(cell_width // 5, 1))
-    match rng.randrange(7):
+    match rng.randrange(9):
         case 0:
             cell[thickness:, thickness:] = 255
         case 1:
@@ -77,6 +90,12 @@ def pattern(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:
             for x in range(box[0], box[2] - side + 1, round(side * rng.uniform(1, 1.6))):
                 icon(rng, surface, x, box[1], side, colour)
             return
+        case 6 | 7:
+            # Slots or perforations in rows that stand apart, as lines of small print do.
+            across = max(round(cell_width * rng.uniform(0.3, 0.8)), 3)
+            cell = np.zeros((round(cell_height * rng.uniform(1, 1.8)), across), np.uint8)
+            axes = round(across * rng.uniform(0.15, 0.35)), round(cell_height * rng.uniform(0.1, 0.4))
+            cv2.ellipse(cell, (across // 2, len(cell) // 2), axes, rng.gauss(0, 12), 0, 360, 255, -1, cv2.LINE_AA)
         case _:
             cell = _twigs(rng, width, height)
     tiled = np.tile(cell, (math.ceil(height / cell.shape[0]), math.ceil(width / cell.shape[1])))

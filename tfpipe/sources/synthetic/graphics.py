@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 
-from tfpipe.sources.synthetic import clutter, colours, vocabulary
+from tfpipe.sources.synthetic import camera, clutter, colours, vocabulary
 from tfpipe.sources.synthetic.backgrounds import background, gradient
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.colours import Colour, Tones
@@ -33,7 +33,9 @@ def draw_graphic(context: SceneContext) -> Picture:
                 rng.choice((_advert, _advert, _advert, _article, _list, _buttons, _ornament)) if is_plain else _advert
             )
             fill(context.mixed(), screen, box, tones)
-    return Picture(screen.pixels, [screen], 0, rng.choice((95, rng.randint(35, 90))), margin=0.03)
+    # Pictures on the web have often been resized.
+    blur_px = camera.blur(rng, screen.pixels, most_px=0.65) if rng.random() < 0.35 else 0
+    return Picture(screen.pixels, [screen], blur_px, rng.choice((95, rng.randint(35, 90))))
 
 
 def _panels(rng: Random, box: Box, depth: int) -> Iterator[Box]:
@@ -74,10 +76,14 @@ def _advert(context: SceneContext, screen: Surface, box: Box, tones: Tones) -> N
     rng = context.rng
     left, y, right, bottom = map(float, box)
     if right - left > 1.8 * (bottom - y) and rng.random() < 0.35:
-        clutter.icon(rng, screen, left, y, bottom - y, colours.contrasting(rng, tones))
+        clutter.emblem(rng, screen, left, y, bottom - y, colours.contrasting(rng, tones))
         left += (bottom - y) * 1.05
+    elif bottom - y > 90 and rng.random() < 0.25:
+        side = min(bottom - y, right - left) * rng.uniform(0.3, 0.55)
+        clutter.emblem(rng, screen, rng.uniform(left, right - side), y, side, colours.contrasting(rng, tones))
+        y += side * 1.05
     align = rng.choice((LEFT, LEFT, CENTRE, CENTRE, RIGHT))
-    largest = min((bottom - y) / 1.35, rng.choice((16, 30, 60, 200)))
+    largest = min((bottom - y) / 1.35, rng.choice((12, 18, 30, 60, 200)))
     while (room := (bottom - y) / 1.35) >= _SMALLEST_PX:
         face = display_face(rng, context.fonts, min(log_uniform(rng, max(largest / 6, _SMALLEST_PX), largest), room))
         text = rng.choice(vocabulary.CASES)(context.phrase(rng.randint(1, 5)))

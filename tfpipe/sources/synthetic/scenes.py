@@ -40,12 +40,16 @@ class Scenes:
     """Used instead of generated backgrounds: photos without text, or labelled ones, whose boxes are kept."""
     words: tuple[str, ...] = field(default=(), repr=False)
     """In any scripts, used instead of English and invented words."""
+    kinds: tuple[str, ...] = ()
+    """Only these kinds of scene, where not all are wanted."""
 
     def __post_init__(self) -> None:
         if self.size not in _SIZES_PX:
             raise InputError(f"size is {self.size}; scenes are {_SIZES_PX[0]} to {_SIZES_PX[-1]} px a side.")
         if self.level not in get_args(LabelLevel):
             raise InputError(f"level is {self.level!r}; use 'word' or 'line'.")
+        if unknown := set(self.kinds) - set(_KINDS):
+            raise InputError(f"there is no kind of scene {min(unknown)!r}; choose from {', '.join(_KINDS)}.")
 
     @functools.cached_property
     def scripts(self) -> list[Script]:
@@ -54,7 +58,8 @@ class Scenes:
 
     def __getitem__(self, number: int) -> Sample:
         rng = Random(f"{self.seed}/{number}")
-        (kind,) = rng.choices(list(_KINDS), [share for _, share in _KINDS.values()])
+        kinds = [kind for kind in _KINDS if kind in self.kinds or not self.kinds]
+        (kind,) = rng.choices(kinds, [_KINDS[kind][1] for kind in kinds])
         (script,) = rng.choices(self.scripts, [script.share for script in self.scripts])
         usual = max(self.scripts, key=lambda script: script.share)
         picture = _KINDS[kind][0](SceneContext(rng, self.size, script, usual, self.backgrounds))

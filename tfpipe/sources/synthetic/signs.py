@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def draw_street(context: SceneContext) -> Picture:
     taken: list[FloatArray] = list(kept.quads) if kept else []
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
-        (lay_out,) = rng.choices((_rows, _badge, _stack, _display), (72, 17, 7, 4))
+        (lay_out,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (62, 17, 7, 3, 11))
         layout = lay_out(context.mixed(), cap_px)
         if (outline := _find_room(rng, layout, size, taken)) is not None:
             taken.append(outline)
@@ -67,6 +68,8 @@ def _words_within(context: SceneContext, face: Face, room: float, count: int, ca
 def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
     rng = context.rng
     face, case = display_face(rng, context.fonts, cap_px), rng.choice(vocabulary.CASES)
+    if context.script is not context.usual_script and rng.random() < 0.35:
+        face = replace(face, letter_spacing=rng.uniform(0.1, 1.3))  # Chinese signs spread a name over their width.
     margin, leading = cap_px * rng.uniform(0.32, 1.1), rng.uniform(0.3, 0.9)
     icon_px = cap_px * rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 0
     room = context.size * 0.95 - 2 * margin - icon_px
@@ -84,10 +87,7 @@ def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
     def letter(sign: Surface, tones: Tones) -> None:
         ink, align = display_ink(rng, tones, cap_px), rng.choice((LEFT, CENTRE, CENTRE))
         if icon_px:
-            clutter.icon(rng, sign, margin * 0.7, rows[0].baseline - (cap_px + icon_px) / 2, icon_px, ink.colour)
-        if rng.random() < 0.04:
-            clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
-            return
+            clutter.emblem(rng, sign, margin * 0.7, rows[0].baseline - (cap_px + icon_px) / 2, icon_px, ink.colour)
         for row in rows:
             if row.face is not rows[0].face:
                 ink = display_ink(rng, tones, row.face.cap_px)
@@ -167,6 +167,20 @@ def _display(context: SceneContext, cap_px: float) -> _SignDesign:
     return _SignDesign(width, math.ceil((len(readings) - 1) * pitch + cap_px + 2 * margin), margin, letter)
 
 
+def _decoy(context: SceneContext, cap_px: float) -> _SignDesign:
+    """A sign with no text on it."""
+    rng, height = context.rng, math.ceil(min(cap_px * context.rng.uniform(1.2, 5), context.size / 2))
+    width = height if rng.random() < 0.35 else math.ceil(min(height * rng.uniform(1.2, 6), context.size * 0.9))
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        if width == height:
+            clutter.emblem(rng, sign, 1, 1, height - 2, colours.contrasting(rng, tones))
+        else:
+            clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
+
+    return _SignDesign(width, height, cap_px / 2, letter)
+
+
 def _find_room(rng: Random, layout: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:
     """The sign's corners in the scene, clear of every other sign."""
     shape = _seen_from_somewhere(rng, layout.width, layout.height)
@@ -181,7 +195,7 @@ def _find_room(rng: Random, layout: _SignDesign, size: int, taken: list[FloatArr
 def _seen_from_somewhere(rng: Random, width: int, height: int) -> np.ndarray:
     """[4, 2] corners of a rectangle about the origin, turned in space and projected."""
     draw = rng.random()
-    roll = rng.gauss(0, 0.07) if draw < 0.72 else rng.uniform(-1.7, 1.7) if draw < 0.96 else rng.uniform(0, math.tau)
+    roll = rng.gauss(0, 0.07) if draw < 0.66 else rng.uniform(-1.7, 1.7) if draw < 0.96 else rng.uniform(0, math.tau)
     yaw, pitch = rng.triangular(-1.05, 1.05), rng.triangular(-0.6, 0.6)
     rotation = np.eye(3)
     for turn in ((0, yaw, 0), (pitch, 0, 0), (0, 0, roll)):

@@ -22,7 +22,7 @@ _RANGES = {"count": (1, 10**10), "files": (1, MAX_SHARDS), "crops": (0, 1000), "
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}")
 _PATHS = ("source", "images", "fonts", "backgrounds", "words")
 _FOR_LABELS = ("source", "images", "format", "classes", "skip_bad")
-_FOR_SCENES = ("scene_size", "level", "fonts", "backgrounds", "words")
+_FOR_SCENES = ("scene_size", "level", "kinds", "fonts", "backgrounds", "words")
 _FOR_IMAGES = ("geometry", "crops", "augmentation")
 
 
@@ -53,6 +53,7 @@ class DataRequest:
 
     scene_size: int = Scenes.size
     level: LabelLevel = Scenes.level
+    kinds: tuple[str, ...] = Scenes.kinds
     fonts: PathLike | None = None
     backgrounds: PathLike | None = None
     """Photos without text, or labelled ones."""

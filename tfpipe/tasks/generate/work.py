@@ -118,7 +118,7 @@ def _scenes(request: DataRequest, seed: int) -> Scenes:
     fonts = find_fonts(Path(request.fonts)) if request.fonts else ()
     backgrounds = tuple(_backgrounds(request.backgrounds)) if request.backgrounds else ()
     words = read_words(Path(request.words)) if request.words else ()
-    scenes = Scenes(request.scene_size, request.level, seed, fonts, backgrounds, words)
+    scenes = Scenes(request.scene_size, request.level, seed, fonts, backgrounds, words, tuple(request.kinds))
     _ = scenes.scripts  # Refuses fonts and words that do not go together, before anything is written.
     return scenes
 
