@@ -65,6 +65,17 @@ def test_damage_and_boxes_in_pixels_are_refused(files, shard):
         read_labels(files({"all.record": shard([{}], [{}])[:-20]}))
 
 
+def test_repaired_records_are_still_labels_and_a_command_that_needs_shards_says_how_to_make_them(
+    cli, files, shard, tmp_path
+):
+    root, repaired = files({"all.record": shard([{}], [{}], [{}])[:-20]}), tmp_path / "repaired"
+    assert cli("repair", root, "--out", repaired).exit_code == 0
+    assert [len(sample.quads) for sample in read_labels(repaired)] == [1, 1]
+    assert "with `tfpipe gen-data`" in cli("evaluate", repaired).stderr
+    assert cli("gen-data", repaired, "--out", tmp_path / "shards").exit_code == 0
+    assert cli("evaluate", tmp_path / "shards", "--json").json["boxes"] == 2
+
+
 def test_a_series_that_lacks_a_file_is_refused(files, shard):
     root = files({"all.record-00000-of-00002": shard([{}])})
     with pytest.raises(InputError, match="00001-of-00002: the file is missing"):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from tfpipe._common.files import PathLike, list_files, real_path
 from tfpipe.errors import InputError
-from tfpipe.records import is_data_set
+from tfpipe.records.manifest import find_manifest
+from tfpipe.sources.formats import object_detection
 from tfpipe.sources.formats.table import (
     FORMATS,
     LABEL_SUFFIXES,
@@ -32,6 +33,12 @@ _IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages", "photo
 _LABEL_WORDS = frozenset(
     {"label", "labels", "labeltxt", "gt", "gts", "groundtruth", "box", "boxes", "annotation", "annotations", "ann"}
 )
+_START_BYTES = 64 * 1024
+_LINES_IN_ALL, _LEAST_LINES_A_FILE = 2_000, 2
+_POLYGON_SHARE = 0.2
+
+# A line of one of these can look like a line of another, so only all the files together can tell them apart.
+_CORNER_LISTS = ("polygons", "mlt", "dota", "rctw", "icdar2015", "icdar2013")
 
 
 class Locations(NamedTuple):
@@ -59,11 +66,9 @@ def find_locations(source: PathLike, images: PathLike | None) -> Locations:
     locations = Locations(folder, labels, folder, [file for file in files if is_image(file)])
     if _need_images(labels) and not locations.images:
         return _with_images_beside(locations)
-    return (
-        _with_labels_beside(locations)
-        if source.is_dir() and locations.images and not _need_images(labels)
-        else locations
-    )
+    if source.is_dir() and locations.images and not _need_images(labels):
+        return _with_labels_beside(locations)
+    return locations
 
 
 def is_generic(folder_name: str) -> bool:
@@ -111,7 +116,7 @@ def _twin(folder: Path, own_words: frozenset[str], other_words: frozenset[str]) 
 
 
 def _siblings(folder: Path) -> list[Path]:
-    """But for those of another split, whose files often have the same names."""
+    """The folders beside this one, without those of another split, whose files often have the same names."""
     splits = splits_named([folder.name])
     return [
         sibling
@@ -135,8 +140,8 @@ def _holds(folder_name: str, words: frozenset[str]) -> bool:
 
 
 def _label_files(files: list[Path]) -> list[Path]:
-    """But for tfpipe's own shards, which may have been written among the labels."""
-    suffixes, is_ours = {file: label_suffix(file) for file in files}, functools.cache(is_data_set)
+    """The files that may hold labels. Shards that tfpipe made are left out, as they may lie among the labels."""
+    suffixes, is_ours = {file: label_suffix(file) for file in files}, functools.cache(_holds_our_shards)
     return [
         file
         for file, suffix in suffixes.items()
@@ -144,18 +149,14 @@ def _label_files(files: list[Path]) -> list[Path]:
     ]
 
 
+def _holds_our_shards(folder: Path) -> bool:
+    """`repair` gives the Object Detection API's records a manifest too, and they are still labels."""
+    manifest = find_manifest(str(folder))
+    return manifest is not None and bool(object_detection.missing_features(manifest.features))
+
+
 def _need_images(labels: list[Path]) -> bool:
     return any(label_suffix(file) not in WITH_IMAGES for file in labels)
-
-
-# Which format a source is in, and which of its files hold labels.
-
-_START_BYTES = 64 * 1024
-_LINES_IN_ALL, _LEAST_LINES_A_FILE = 2_000, 2
-_POLYGON_SHARE = 0.2
-
-# A line of one of these can look like a line of another, so only all the files together can tell them apart.
-_CORNER_LISTS = ("polygons", "mlt", "dota", "rctw", "icdar2015", "icdar2013")
 
 
 class Recognised(NamedTuple):
@@ -166,6 +167,7 @@ class Recognised(NamedTuple):
 
 
 def recognise(files: list[Path], name: str | None, source: Path) -> Recognised:
+    """Which format the files are in, unless `name` says, and which of them hold labels."""
     lines_a_file = max(_LEAST_LINES_A_FILE, _LINES_IN_ALL // max(len(files), 1))
     votes = {file: _votes(file, lines_a_file) for file in files}
     families: dict[str, list[Path]] = {}

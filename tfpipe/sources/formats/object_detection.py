@@ -1,6 +1,6 @@
 """The TensorFlow Object Detection API's TFRecords: an Example for each image, with its file and its upright boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -42,15 +42,20 @@ def read(file: Path) -> Iterator[Page]:
 
 
 def missing_files(source: PathLike, files: list[Path]) -> list[Problem]:
-    """Those that names such as `train.record-00001-of-00004` promise."""
+    """The absent files that names such as `train.record-00001-of-00004` promise."""
     faults = missing_shards(source, [FoundShard(str(file.absolute())) for file in files])
     return [error("unreadable-file", fault.shard, None, f"{fault.problem}; copy it again.") for fault in faults]
+
+
+def missing_features(names: Collection[str]) -> list[str]:
+    """The features that these records need, and that are not among `names`."""
+    return [name for name in (_IMAGE, *(_OBJECT + side for side in _SIDES)) if name not in names]
 
 
 def _records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     try:
         records = Records(file)
-        if missing := [name for name in (_IMAGE, *(_OBJECT + side for side in _SIDES)) if name not in records.features]:
+        if missing := missing_features(records.features):
             raise InputError(f"its records have no {missing[0]!r}, so they are not those of the Object Detection API.")
         for number, record in enumerate(records):
             yield f"record {number}", record
