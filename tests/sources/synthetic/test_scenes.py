@@ -57,6 +57,15 @@ def test_every_kind_and_size_of_text_appears(samples):
     assert np.concatenate([sample.ignore for sample in samples]).mean() < 0.1
 
 
+def test_only_the_chosen_kinds_are_drawn_in_whatever_order_they_are_named(samples):
+    chosen = [Scenes(size=128, kinds=("form", "graphic"))[number] for number in range(12)]
+    assert {sample.name.split("_")[-1] for sample in chosen} == {"form.jpg", "graphic.jpg"}
+    assert Scenes(size=128, kinds=("graphic", "form"))[3].image == chosen[3].image
+    assert Scenes(kinds=("receipt", "form", "page", "graphic", "street"))[3].image == samples[3].image
+    with pytest.raises(InputError, match="no kind of scene 'forms'; choose from street"):
+        Scenes(kinds=("forms",))
+
+
 def test_words_are_clockwise_and_do_not_cover_each_other(samples):
     for sample in samples:
         assert len(sample.quads) == len(sample.ignore) == len(sample.texts)
@@ -185,6 +194,18 @@ def test_the_users_words_are_drawn_in_any_script(tmp_path, words):
     drawn = {text.casefold() for number in range(10) for text in scenes[number].texts}
     assert set(words.casefold().split()) <= drawn
     assert not drawn & {"the", "and", "of"}
+
+
+@pytest.mark.parametrize("separator", [" ", "\r\n", "\t", ",", ";"])
+def test_a_list_of_words_may_have_any_separator_and_a_number_keeps_its_comma(tmp_path, separator):
+    words = ("milk", "1,250", "bread", "tea")
+    (tmp_path / "words.csv").write_text(separator.join(words))
+    assert vocabulary.read_words(tmp_path / "words.csv") == words
+
+
+def test_running_text_keeps_its_punctuation(tmp_path):
+    (tmp_path / "words.txt").write_text("Milk, bread; and tea.")
+    assert vocabulary.read_words(tmp_path / "words.txt") == ("Milk,", "bread;", "and", "tea.")
 
 
 @pytest.mark.parametrize(

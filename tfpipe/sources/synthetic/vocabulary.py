@@ -1,8 +1,13 @@
-"""What the text says, in each writing system, and the fonts that can draw it."""
+"""What the text says, in each writing system, and the fonts that can draw it.
+
+A detector learns shapes, so only the look of words and numbers has to be right.
+"""
 
 import collections
 import functools
 import logging
+import math
+import re
 import string
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -12,8 +17,6 @@ from typing import NamedTuple
 
 from tfpipe.errors import InputError
 from tfpipe.sources.synthetic.fonts import bundled_fonts, can_shape, load_font
-
-# What the text says. A detector learns shapes, so only the look of words and numbers has to be right.
 
 _LITTLE_WORDS = "the of and to in a for is on with by at it as be or we you our your all from this that are not new & I"
 _NOUNS_AND_VERBS = """
@@ -45,6 +48,18 @@ _FIGURES = _FIGURE_PATTERNS.split()
 
 Case = Callable[[str], str]
 CASES: tuple[Case, ...] = (str.upper, str.upper, string.capwords, string.capwords, str.capitalize, str.lower)
+
+_logger = logging.getLogger(__name__)
+
+MAX_WORDS_BYTES = 20_000_000
+_MAX_WORD_LETTERS = 48
+# A comma or semicolon with no space after it parts the cells of a spreadsheet, unless it is inside a number.
+_WORD_BREAK = re.compile(r"\s+|(?<!\d)[,;](?=\S)|[,;](?=[^\s\d])")
+_TESTED_LETTERS = 24
+_JOINING = ("ARABIC", "SYRIAC", "NKO", "MONGOLIAN")
+_ENGLISH_SHARE = 70
+_WORDS, _SHAPED_WORDS = 2000, 150
+"""How many are invented in an alphabet. A shaped word is rendered whole, so those must repeat to be quick."""
 
 
 def english_word(rng: Random) -> str:
@@ -87,20 +102,9 @@ def reading(rng: Random) -> str:
     )
 
 
-# Writing systems: words in each, invented or the user's own, and the fonts that can draw them.
-
-_logger = logging.getLogger(__name__)
-
-MAX_WORDS_BYTES = 20_000_000
-_MAX_WORD_LETTERS = 48
-_TESTED_LETTERS = 24
-_JOINING = ("ARABIC", "SYRIAC", "NKO", "MONGOLIAN")
-_ENGLISH_SHARE = 70
-_WORDS, _SHAPED_WORDS = 2000, 150
-"""How many are invented in an alphabet. A shaped word is rendered whole, so those must repeat to be quick."""
-
-
 class Script(NamedTuple):
+    """A writing system: a maker of its words, the fonts that have its letters, and how often it is used."""
+
     word: Callable[[Random], str]
     fonts: Sequence[Path]
     share: float
@@ -165,21 +169,21 @@ def runs_leftwards(text: str) -> bool:
 
 
 def read_words(path: Path) -> tuple[str, ...]:
-    """What white space separates in a UTF-8 file: a list of words, or running text."""
+    """The words of a UTF-8 file, which may be a list, a table or running text."""
     try:
         if path.stat().st_size > MAX_WORDS_BYTES:
             raise InputError(f"{path}: is over the limit of {MAX_WORDS_BYTES:,} bytes for a file of words.")
         text = unicodedata.normalize("NFC", path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
-        text = "\0"
+        text = None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from None
-    if "\0" in text:
+    if text is None or "\0" in text:
         raise InputError(f"{path}: is not UTF-8 text; save it in that encoding.")
     # Chinese and Thai run on without spaces, for longer than any line has room for.
     found = tuple(
         word[start : start + _MAX_WORD_LETTERS]
-        for word in text.split()
+        for word in _WORD_BREAK.split(text)
         for start in range(0, len(word), _MAX_WORD_LETTERS)
         if any(map(str.isalnum, word))
     )
@@ -204,7 +208,7 @@ def scripts_for(own_words: Sequence[str], own_fonts: Sequence[Path]) -> list[Scr
 def _invented_scripts(own_fonts: Sequence[Path]) -> list[Script]:
     scripts = [Script(english_word, _fonts_with(string.ascii_letters, own_fonts), _ENGLISH_SHARE, is_english=True)]
     for alphabet in _alphabets():
-        tested = alphabet.letters[:: -(-len(alphabet.letters) // _TESTED_LETTERS)] + alphabet.signs
+        tested = alphabet.letters[:: math.ceil(len(alphabet.letters) / _TESTED_LETTERS)] + alphabet.signs
         if (can_shape() or not needs_shaping(tested)) and (fonts := _fonts_with(tested, own_fonts)):
             rng = Random(alphabet.letters)
             invented = [alphabet.word(rng) for _ in range(_SHAPED_WORDS if needs_shaping(tested) else _WORDS)]
@@ -240,7 +244,7 @@ def _fonts_with(letters: str, own_fonts: Sequence[Path]) -> list[Path]:
     bundled, own = (
         [path for path in paths if all(map(load_font(path).has, letters))] for paths in (bundled_fonts(), own_fonts)
     )
-    return bundled + own * max(-(-len(bundled) // max(len(own), 1)), 1)
+    return bundled + own * max(math.ceil(len(bundled) / max(len(own), 1)), 1)
 
 
 def _script_name(letter: str) -> str:
