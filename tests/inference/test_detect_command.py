@@ -69,7 +69,9 @@ def test_evaluating_a_model_agrees_with_scoring_its_result_files(cli, photos, tm
     cli("detect", photos, "--out", tmp_path / "out")
     direct = cli("evaluate", photos, "--json").json
     assert (direct["precision"], direct["recall"]) == (0.8, 1)
-    assert cli("evaluate", photos, "--results", tmp_path / "out", "--json").json == direct
+    # Result files in the ICDAR format hold no scores, and so have no best threshold.
+    expected = direct | {"best_threshold": None, "best_hmean": None}
+    assert cli("evaluate", photos, "--results", tmp_path / "out", "--json").json == expected
 
 
 def contents(folder):

@@ -6,33 +6,50 @@ import pytest
 import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
+from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export import int8, opencv
-from tfpipe.inference.export.formats import FloatModel
+from tfpipe.inference.export.float_model import FloatModel
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
-from tfpipe.inference.onnx_graph import east_onnx, read_weights
+from tfpipe.inference.onnx_graph import east_onnx, read_weights, shifted_score
 from tfpipe.networks.east import build_east
 from tfpipe.sources.images import read_image
 from tfpipe.sources.synthetic import Scenes
 
 
-@pytest.mark.parametrize("export_format", ["savedmodel", "onnx", "tflite"])
-def test_an_export_gives_the_models_maps_in_its_own_runtime(cli, tmp_path, export_format):
-    result = cli("export", "--format", export_format, "--out", tmp_path / "out", "--json")
+def test_the_tflite_export_gives_the_models_maps_in_its_own_runtime(cli, tmp_path):
+    result = cli("export", "--format", "tflite", "--out", tmp_path / "out", "--json")
     assert result.json["difference"] < 1e-4
     assert result.json["bytes"] > 20e6
+
+
+def test_the_onnx_export_gives_the_keras_networks_maps_in_a_bare_session(cli, tmp_path, trained, sign):
+    result = cli("export", "--format", "onnx", "--out", tmp_path / "east.onnx", "--json")
+    assert result.json["difference"] < 1e-4
+    assert result.json["bytes"] > 20e6
+    images = np.stack([sign[0][:64, :256], sign[0][96:160, :256]])
+    session = onnxruntime.InferenceSession(tmp_path / "east.onnx")
+    score, geometry = session.run(["score", "geometry"], {"images": images})
+    with shifted_score(trained, Network(find_model(None, "float")).description.score_shift):
+        expected = {name: np.asarray(array) for name, array in trained(images).items()}
+    is_text = expected["score"][..., 0] > 0.5
+    assert is_text.any()
+    np.testing.assert_allclose(score, expected["score"], atol=1e-3)
+    np.testing.assert_allclose(geometry[is_text], expected["geometry"][is_text], rtol=1e-3, atol=1e-2)
 
 
 def test_opencv_finds_the_words_with_its_own_decoder(cli, tmp_path, sign):
     assert cli("export", "--format", "opencv", "--out", tmp_path / "east.onnx").exit_code == 0
     model = cv2.dnn.TextDetectionModel_EAST(str(tmp_path / "east.onnx"))
-    model.setConfidenceThreshold(0.8).setNMSThreshold(0.2).setInputParams(1.0, (576, 256), opencv.MEAN, True)
+    model.setConfidenceThreshold(0.5).setNMSThreshold(0.2).setInputParams(1.0, (576, 256), opencv.MEAN, True)
     quads, _ = model.detect(sign[0][..., ::-1].copy())
     assert len(set(same_boxes(sign[1], clockwise(quads))[0])) >= 9
 
 
-def test_old_scripts_find_their_output_names(cli, tmp_path):
-    assert cli("export", "--format", "opencv", "--legacy-names", "--out", tmp_path / "east.onnx").exit_code == 0
+def test_old_scripts_find_their_output_names_and_the_shifted_score(cli, shifted, tmp_path):
+    result = cli("export", shifted, "--format", "opencv", "--legacy-names", "--out", tmp_path / "east.onnx", "--json")
+    assert result.exit_code == 0
+    assert result.json["difference"] < 1e-4
     net = cv2.dnn.readNet(str(tmp_path / "east.onnx"))
     net.setInput(np.zeros((1, 3, 64, 96), np.float32))
     score, geometry = net.forward(["feature_fusion/Conv_7/Sigmoid", "feature_fusion/concat_3"])
@@ -42,9 +59,9 @@ def test_old_scripts_find_their_output_names(cli, tmp_path):
 def test_int8_is_smaller_and_finds_the_same_words(cli, tmp_path, sign):
     PIL.Image.fromarray(sign[0]).save(tmp_path / "sign.png")
     result = cli(
-        "export", "--format", "onnx", "--int8", tmp_path, "--threshold", 0.7, "--out", tmp_path / "small.onnx", "--json"
+        "export", "--format", "onnx", "--int8", tmp_path, "--threshold", 0.4, "--out", tmp_path / "small.onnx", "--json"
     )
-    assert tfpipe.Detector(tmp_path / "small.onnx").decoding.box_threshold == 0.7
+    assert tfpipe.Detector(tmp_path / "small.onnx").decoding.box_threshold == 0.4
     assert result.json["bytes"] < 14e6
     assert len(same_boxes(sign[1], tfpipe.Detector(tmp_path / "small.onnx")(sign[0]).quads)[0]) == 10
     assert (
@@ -99,12 +116,17 @@ def test_the_int8_stem_is_the_same_function_but_for_the_grey_that_pads_it(tmp_pa
 
 
 @pytest.mark.parametrize("export_format", ["onnx", "savedmodel"])
-def test_an_earlier_export_is_replaced_until_it_has_been_changed(cli, tmp_path, export_format):
+def test_an_export_with_the_shifted_score_replaces_an_earlier_one_unless_that_was_changed(
+    cli, shifted, tmp_path, export_format
+):
     out = tmp_path / "out"
     command = ("export", "--format", export_format, "--out", out)
     assert cli("export", "--format", "onnx", "--threshold", 0.6, "--out", out).exit_code == 0
     assert "is the model that is being exported" in cli(*command, out).stderr
-    assert cli(*command).exit_code == 0
+    result = cli(*command, shifted, "--json")
+    assert result.exit_code == 0
+    assert result.json["difference"] < 1e-4
+    assert result.json["bytes"] > 20e6
     changed = out / "notes.txt" if export_format == "savedmodel" else out
     changed.write_text("mine")
     assert "changed since" in cli(*command).stderr

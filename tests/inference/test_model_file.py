@@ -14,7 +14,7 @@ from tfpipe.inference import onnx_graph
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, read_weights
-from tfpipe.networks.east import assign_weights, build_east
+from tfpipe.networks.east import build_east
 
 layers = keras.layers
 NOISE = np.random.default_rng(1).integers(0, 256, (32, 64, 3), np.uint8)
@@ -72,24 +72,6 @@ def test_the_onnx_writer_refuses_what_it_cannot_write(middle, finding):
         east_onnx(small_network(*middle), ModelDescription())
 
 
-@pytest.fixture(scope="module")
-def trained():
-    description, weights = read_weights(find_model(None, "float"))
-    model = build_east(description.backbone, description.geometry)
-    assign_weights(model, weights)
-    return model
-
-
-@pytest.fixture(scope="module")
-def shifted(tmp_path_factory, trained, sign):
-    """A folder with a model whose score is shifted, and its INT8 form."""
-    folder = tmp_path_factory.mktemp("shifted")
-    onnx_graph.write_model(trained, ModelDescription(score_shift=-1.5), folder / "model.onnx")
-    PIL.Image.fromarray(sign[0]).save(folder / "sign.png")
-    tfpipe.export(folder, "onnx", folder / "model.int8.onnx", int8_photos=folder)
-    return folder
-
-
 def as_version_1(source, target):
     graph = onnx.load(source)
     onnx.helper.set_model_props(graph, {"tfpipe": json.dumps({"format_version": 1})})
@@ -124,11 +106,6 @@ def test_the_score_shift_is_in_the_maps_but_not_in_the_weights_to_train_on(train
     assert np.abs(Network(shifted / "model.int8.onnx")(image)[0] - expected).sum() < np.abs(score - expected).sum() / 2
     bias = read_weights(shifted / "model.onnx")[1]["score_head/bias"]
     np.testing.assert_allclose(bias, trained.get_layer("score_head").bias.numpy(), atol=1e-6)
-
-
-@pytest.mark.parametrize("export_format", ["opencv", "savedmodel"])
-def test_exports_through_keras_carry_the_score_shift(shifted, tmp_path, export_format):
-    assert tfpipe.export(shifted, export_format, tmp_path / "out")["difference"] < 1e-4
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.int8.onnx"])

@@ -53,4 +53,5 @@ def _text(summary: "DataSetSummary", record: int) -> str:
     for name, feature in summary.features.items():
         rows.append((name if name.isprintable() else repr(name), str(feature), summary.record.get(name, "")))
     name_width, type_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return "\n".join([*lines, "", *(f"  {a:{name_width}}  {b:{type_width}}  {value}" for a, b, value in rows)])
+    table = [f"  {name:{name_width}}  {kind:{type_width}}  {value}" for name, kind, value in rows]
+    return "\n".join([*lines, "", *table])

@@ -30,9 +30,10 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value if isinstance(value, int) else f'{value:.4g}'}" for name, value in metrics.items())
+    parts = (f"{name} {value}" if isinstance(value, int) else f"{name} {value:.4g}" for name, value in metrics.items())
+    return ", ".join(parts)

@@ -27,7 +27,9 @@ def command(
     from tfpipe.east.augment import Augmentation
     from tfpipe.tasks.east.show import show
 
-    augmentation = Augmentation(sizes=(size,)) if size is not None else Augmentation() if augment else None
+    augmentation = Augmentation() if augment else None
+    if size is not None:
+        augmentation = Augmentation(sizes=(size,))
     options = given(
         count=count, start=start, seed=seed, geometry=geometry, images=images, format=format, classes=classes
     )

@@ -25,6 +25,8 @@ MAX_CROP_PX = 4096
 _LUMA = np.array([0.299, 0.587, 0.114])
 _BACKGROUND_TRIES = 4
 _LARGE_TEXT_SHARE = 1 / 6
+_OVERHANG = 0.2
+"""The share of a box's thickness that may lie outside the crop."""
 
 
 @dataclass(frozen=True)
@@ -136,11 +138,13 @@ def _random_view(
     if augmentation.turned_ratio and rng.random() < augmentation.turned_ratio:
         angle += math.pi / 2 * (rng.integers(1, 4) if rng.random() < 0.5 else rng.uniform(0, 4))
     cos, sin = math.cos(angle), math.sin(angle)
+    # Scale and turn, and then move (x, y) to the middle of the crop.
     rows = ((cos * scale_x, sin * scale_y), (-sin * scale_x, cos * scale_y))
     return np.array([(a, b, size / 2 - a * x - b * y) for a, b in rows])
 
 
 def _between(scales: list[float], draw: float) -> float:
+    """A draw from 0 to 1 -> a value that is log-uniform within one of the gaps between the rising `scales`."""
     gap, share = divmod(draw * (len(scales) - 1), 1)
     low, high = scales[int(gap)], scales[min(int(gap) + 1, len(scales) - 1)]
     return low * (high / low) ** share
@@ -184,12 +188,6 @@ def _random_colours(rng: np.random.Generator, strength: float) -> NDArray[np.flo
     return matrix
 
 
-# What becomes of a photo's boxes in a crop.
-
-_OVERHANG = 0.2
-"""The share of a box's thickness that may lie outside the crop."""
-
-
 def cut_boxes(
     quads: Quads, ignore: Flags, matrix: NDArray[np.float64], size: int, min_text_px: float
 ) -> tuple[Quads, Flags, NDArray[np.int64]]:
@@ -205,7 +203,7 @@ def cut_boxes(
 def _cut(
     quads: Quads, ignore: Flags, matrix: NDArray[np.float64], size: float, min_text_px: float
 ) -> tuple[Quads, Flags, NDArray[np.int64]]:
-    """Works in place."""
+    """Works in place, moving the boxes that are kept to the front of `quads` and `ignore`."""
     kept = np.empty(len(quads), np.int64)
     count = 0
     for box in range(len(quads)):

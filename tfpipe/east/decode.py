@@ -2,6 +2,9 @@
 
 Touching cells that describe much the same box form a group, and each group gives one quad. Each corner is averaged
 from the cells near it: a cell cannot see the far end of a long line, and a plain average cuts such lines short.
+
+Only differences of logits weigh cells against each other. So adding a constant to every logit changes no quad, which
+is how calibration moves a model's best threshold to 0.5.
 """
 
 import math
@@ -18,25 +21,6 @@ from tfpipe.east.quads import direction, first_corner
 from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
 from tfpipe.errors import InputError
 
-# Scores as logits. Decoding weighs boxes only by differences of logits, so a shift of them all changes no box, and any
-# model's best threshold can be moved to 0.5.
-
-_SUREST = 1 - 1e-6
-
-
-def logit(scores: ArrayLike) -> FloatArray:
-    clipped = np.clip(np.asarray(scores, np.float64), 1 - _SUREST, _SUREST)
-    return np.asarray(np.log(clipped / (1 - clipped)), np.float32)
-
-
-def sigmoid(logits: ArrayLike) -> FloatArray:
-    return 1 / (1 + np.exp(-np.asarray(logits, np.float32)))
-
-
-# Which text cells belong to one box. Groups grow downhill from the peaks of the score. Where two meet, they join only
-# if the cells a little way into each describe the same box. So neighbouring words stay apart though their cells touch,
-# and a long line holds together though its score dips at every space.
-
 _Numbers = NDArray[np.int64]
 _NEIGHBOURS_IOU = 0.5
 _WITNESSES_IOU = 0.4
@@ -44,84 +28,11 @@ _WITNESS_DEPTH = 1.5
 """How far into a group its witness stands, in text heights."""
 _WITNESS_SEARCH = 64
 """How many cells further it is sought. Without a limit, the time would grow faster than the maps."""
-
-
-def group_cells(places: _Numbers, scores: FloatArray, quads: Quads) -> _Numbers:
-    """[n, 2] rows and columns, with each cell's score and quad -> [n] group numbers from 0."""
-    if len(places) == 0:
-        return np.empty(0, np.int64)
-    return _grow(np.argsort(-scores, kind="stable"), places, quads)
-
-
-@compiled
-def _grow(best_first: _Numbers, places: _Numbers, quads: Quads) -> _Numbers:
-    """Cells go by their rank here, so that a group's root, its lowest number, is its peak."""
-    places, quads = places[best_first] + 1, quads[best_first]
-    grid = np.full((places[:, 0].max() + 2, places[:, 1].max() + 2), -1, np.int32)
-    parents = np.arange(len(places))
-    scratch = overlap_scratch()
-    for cell in range(len(places)):
-        row, column = places[cell, 0], places[cell, 1]
-        own = cell
-        for neighbour_row in range(row - 1, row + 2):
-            for neighbour_column in range(column - 1, column + 2):
-                neighbour = grid[neighbour_row, neighbour_column]
-                other = _root(parents, neighbour) if neighbour >= 0 else own
-                if other == own or _iou(quads[cell], quads[neighbour], scratch) <= _NEIGHBOURS_IOU:
-                    continue
-                if own != cell:
-                    first = _witness(own, cell, places, quads, grid, parents)
-                    second = _witness(other, cell, places, quads, grid, parents)
-                    if _iou(quads[first], quads[second], scratch) <= _WITNESSES_IOU:
-                        continue
-                parents[max(own, other)] = min(own, other)
-                own = min(own, other)
-        grid[row, column] = cell
-    groups, count = np.empty_like(parents), 0
-    for cell in range(len(places)):
-        root = _root(parents, cell)
-        groups[best_first[cell]] = count if root == cell else groups[best_first[root]]
-        count += root == cell
-    return groups
-
-
-@compiled
-def _witness(
-    peak: int, meeting: int, places: _Numbers, quads: Quads, grid: NDArray[np.int32], parents: _Numbers
-) -> int:
-    """A cell of the peak's group on the way there from the meeting point. The peak itself may be too far to see it."""
-    (x0, y0), (x1, y1) = direction(quads[peak], 0), direction(quads[peak], 1)
-    depth = _WITNESS_DEPTH * math.sqrt(min(x0 * x0 + y0 * y0, x1 * x1 + y1 * y1)) / STRIDE
-    rows, columns = places[peak, 0] - places[meeting, 0], places[peak, 1] - places[meeting, 1]
-    distance = math.sqrt(rows * rows + columns * columns)
-    for step in range(int(depth) + 1, min(int(distance), int(depth) + _WITNESS_SEARCH)):
-        share = step / distance
-        cell = grid[places[meeting, 0] + round(rows * share), places[meeting, 1] + round(columns * share)]
-        if cell >= 0 and _root(parents, cell) == peak:
-            return cell
-    return peak
-
-
-@compiled
-def _iou(first: FloatArray, second: FloatArray, scratch: NDArray[np.float64]) -> float:
-    shared, first_area, second_area = overlap(first, second, scratch)
-    return shared / max(first_area + second_area - shared, 1e-9)
-
-
-@compiled
-def _root(parents: _Numbers, cell: int) -> int:
-    while parents[cell] != cell:
-        parents[cell] = parents[parents[cell]]
-        cell = parents[cell]
-    return cell
-
-
-# Cells to boxes.
-
 _MAX_IOU = 0.3
 _MAX_COVERED = 0.7
 _MAX_REACH_PX = 1e6
-_SAY = 0.5
+_WEIGHT_PER_LOGIT = 0.5
+_HIGHEST_SCORE = 1 - 1e-6
 
 
 @dataclass(frozen=True)
@@ -193,6 +104,93 @@ def without_repeats(detections: Detections, strengths: FloatArray) -> Detections
     return Detections(detections.quads[keep], detections.scores[keep])
 
 
+def logit(scores: ArrayLike) -> FloatArray:
+    clipped = np.clip(np.asarray(scores, np.float64), 1 - _HIGHEST_SCORE, _HIGHEST_SCORE)
+    return np.asarray(np.log(clipped / (1 - clipped)), np.float32)
+
+
+def sigmoid(logits: ArrayLike) -> FloatArray:
+    return 1 / (1 + np.exp(-np.asarray(logits, np.float32)))
+
+
+def group_cells(places: _Numbers, scores: FloatArray, quads: Quads) -> _Numbers:
+    """[n, 2] rows and columns, with each cell's score and quad -> [n] group numbers from 0.
+
+    Groups grow downhill from the peaks of the score. Where two meet, they join only if their witnesses, cells a little
+    way into each, describe the same box. So neighbouring words stay apart though their cells touch, and a long line
+    holds together though its score dips at every space.
+    """
+    if len(places) == 0:
+        return np.empty(0, np.int64)
+    return _grow(np.argsort(-scores, kind="stable"), places, quads)
+
+
+@compiled
+def _grow(best_first: _Numbers, places: _Numbers, quads: Quads) -> _Numbers:
+    """Union-find, with the cells numbered from the best score down, so that a group's root is its peak."""
+    places, quads = places[best_first] + 1, quads[best_first]
+    grid = np.full((places[:, 0].max() + 2, places[:, 1].max() + 2), -1, np.int32)
+    parents = np.arange(len(places))
+    scratch = overlap_scratch()
+    for cell in range(len(places)):
+        row, column = places[cell, 0], places[cell, 1]
+        own = cell
+        for neighbour_row in range(row - 1, row + 2):
+            for neighbour_column in range(column - 1, column + 2):
+                neighbour = grid[neighbour_row, neighbour_column]
+                other = _root(parents, neighbour) if neighbour >= 0 else own
+                if other == own or _iou(quads[cell], quads[neighbour], scratch) <= _NEIGHBOURS_IOU:
+                    continue
+                if own != cell:
+                    first = _witness(own, cell, places, quads, grid, parents)
+                    second = _witness(other, cell, places, quads, grid, parents)
+                    if _iou(quads[first], quads[second], scratch) <= _WITNESSES_IOU:
+                        continue
+                parents[max(own, other)] = min(own, other)
+                own = min(own, other)
+        grid[row, column] = cell
+    groups, count = np.empty_like(parents), 0
+    for cell in range(len(places)):
+        root = _root(parents, cell)
+        if root == cell:
+            groups[best_first[cell]] = count
+            count += 1
+        else:
+            groups[best_first[cell]] = groups[best_first[root]]
+    return groups
+
+
+@compiled
+def _witness(
+    peak: int, meeting: int, places: _Numbers, quads: Quads, grid: NDArray[np.int32], parents: _Numbers
+) -> int:
+    """A cell of the peak's group between the meeting point and the peak, which may be too far off to judge by."""
+    (x0, y0), (x1, y1) = direction(quads[peak], 0), direction(quads[peak], 1)
+    depth = _WITNESS_DEPTH * math.sqrt(min(x0 * x0 + y0 * y0, x1 * x1 + y1 * y1)) / STRIDE
+    rows, columns = places[peak, 0] - places[meeting, 0], places[peak, 1] - places[meeting, 1]
+    distance = math.sqrt(rows * rows + columns * columns)
+    for step in range(int(depth) + 1, min(int(distance), int(depth) + _WITNESS_SEARCH)):
+        share = step / distance
+        cell = grid[places[meeting, 0] + round(rows * share), places[meeting, 1] + round(columns * share)]
+        if cell >= 0 and _root(parents, cell) == peak:
+            return cell
+    return peak
+
+
+@compiled
+def _iou(first: FloatArray, second: FloatArray, scratch: NDArray[np.float64]) -> float:
+    shared, first_area, second_area = overlap(first, second, scratch)
+    return shared / max(first_area + second_area - shared, 1e-9)
+
+
+@compiled
+def _root(parents: _Numbers, cell: int) -> int:
+    while parents[cell] != cell:
+        parents[cell] = parents[parents[cell]]
+        cell = parents[cell]
+    return cell
+
+
 @compiled
 def _cell_quads(places: NDArray[np.int64], geometry: FloatArray) -> Quads:
     quads = np.empty((len(places), 4, 2), np.float32)
@@ -216,31 +214,31 @@ def _cell_quads(places: NDArray[np.int64], geometry: FloatArray) -> Quads:
 def _average(
     groups: NDArray[np.int64], places: NDArray[np.int64], logits: FloatArray, cell_quads: Quads
 ) -> tuple[Quads, FloatArray, FloatArray]:
-    """Each group's quad, logit and mass. Adding a constant to every logit changes no quad."""
-    # The heart of a word speaks for it, however wide its doubtful fringe.
-    says = np.exp(_SAY * logits)
+    """Each group's mean quad, its mean logit, and its mass, which is the sum of its cells' weights."""
+    # Sure cells weigh more, so that a wide fringe of doubtful ones does not lower a word's score.
+    cell_weights = np.exp(_WEIGHT_PER_LOGIT * logits)
     count = groups.max() + 1 if len(groups) else 0
-    leaders, totals, masses = np.full(count, -1), np.zeros(count), np.zeros(count)
+    best_cells, totals, masses = np.full(count, -1), np.zeros(count), np.zeros(count)
     for cell, group in enumerate(groups):
-        if leaders[group] < 0 or logits[cell] > logits[leaders[group]]:
-            leaders[group] = cell
-        masses[group] += says[cell]
-        totals[group] += says[cell] * logits[cell]
+        if best_cells[group] < 0 or logits[cell] > logits[best_cells[group]]:
+            best_cells[group] = cell
+        masses[group] += cell_weights[cell]
+        totals[group] += cell_weights[cell] * logits[cell]
 
     # A group's frame is its best cell's box: unit vector along it, and its shorter side as the unit of nearness.
     frames = np.empty((count, 3))
     for group in range(count):
-        (x, y), (down_x, down_y) = direction(cell_quads[leaders[group]], 0), direction(cell_quads[leaders[group]], 1)
+        best_quad = cell_quads[best_cells[group]]
+        (x, y), (down_x, down_y) = direction(best_quad, 0), direction(best_quad, 1)
         width = math.hypot(x, y) + 1e-9
         frames[group] = x / width, y / width, max(min(width, math.hypot(down_x, down_y)), STRIDE)
 
+    # How far each cell lies towards each corner. The cells that lie farthest that way place the corner.
     reaches, farthest = np.empty((len(groups), 4)), np.full((count, 4), -math.inf)
     for cell, group in enumerate(groups):
         x, y, unit = frames[group, 0], frames[group, 1], frames[group, 2] / STRIDE
-        along, down = (
-            (places[cell, 1] * x + places[cell, 0] * y) / unit,
-            (places[cell, 0] * x - places[cell, 1] * y) / unit,
-        )
+        along = (places[cell, 1] * x + places[cell, 0] * y) / unit
+        down = (places[cell, 0] * x - places[cell, 1] * y) / unit
         for corner, reach in enumerate((-along - down, along - down, along + down, down - along)):
             reaches[cell, corner] = reach
             farthest[group, corner] = max(farthest[group, corner], reach)
@@ -250,7 +248,7 @@ def _average(
         # Near 45 degrees, cells of one box may start its corners a quarter turn apart.
         start = first_corner(cell_quads[cell], frames[group, 0], frames[group, 1])
         for corner in range(4):
-            weight = says[cell] / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
+            weight = cell_weights[cell] / (1 + (farthest[group, corner] - reaches[cell, corner]) ** 2) ** 2
             weights[group, corner, 0] += weight
             for axis in range(2):
                 sums[group, corner, axis] += weight * cell_quads[cell, (start + corner) % 4, axis]

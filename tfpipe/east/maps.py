@@ -49,11 +49,12 @@ def blank_maps(
     """The maps of images of this (height, width) that hold no text. `empty(shape, dtype)` allocates them."""
     if len(size) != 2 or min(size) < 1:
         raise InputError(f"the image size is {size}; it must be (height, width), each at least 1.")
-    shape = (*batch, -(-size[0] // STRIDE), -(-size[1] // STRIDE))
+    shape = (*batch, math.ceil(size[0] / STRIDE), math.ceil(size[1] / STRIDE))
     channels = channels_of(geometry)
-    maps = Maps(*(empty(own_shape, np.float32) for own_shape in (shape, (*shape, channels), shape)))
-    for array, value in zip(maps, (0, 0, 1), strict=True):
-        array.fill(value)
+    maps = Maps(empty(shape, np.float32), empty((*shape, channels), np.float32), empty(shape, np.float32))
+    maps.score.fill(0)
+    maps.geometry.fill(0)
+    maps.mask.fill(1)
     return maps
 
 
@@ -87,7 +88,7 @@ def _paint(
             for column in range(left, right):
                 if owners[row, column] == box:
                     score[row, column] = 1
-                    _describe(quads[box], rectangle, cos, sin, row, column, geometry[row, column])
+                    _write_geometry(quads[box], rectangle, cos, sin, row, column, geometry[row, column])
                 elif owned[box] == 0 and owners[row, column] < 0 and _is_near(rectangle, cos, sin, row, column):
                     mask[row, column] = 0
 
@@ -128,7 +129,7 @@ def _claim_core(
 
 @compiled
 def _claim_one_cell(box: int, rectangle: FloatArray, owners: NDArray[np.int32], owned: NDArray[np.int32]) -> None:
-    """The cell of the box nearest its centre that is not another box's last."""
+    """Gives a box without a core the cell nearest its centre, but never the only cell of another box."""
     cos, sin = math.cos(rectangle[4]), math.sin(rectangle[4])
     best_row, best_column, best_distance = -1, -1, math.inf
     top, bottom, left, right = _cell_bounds(rectangle, owners)
@@ -181,7 +182,7 @@ def _is_near(rectangle: FloatArray, cos: float, sin: float, row: int, column: in
 
 
 @compiled
-def _describe(
+def _write_geometry(
     quad: FloatArray, rectangle: FloatArray, cos: float, sin: float, row: int, column: int, cell: FloatArray
 ) -> None:
     if len(cell) == 8:

@@ -60,18 +60,18 @@ def cover(quads: Quads, ignore: Flags, detections: Detections) -> Coverage:
 
 
 def _covered_at(shapes: NDArray, covers: NDArray, scores: NDArray, share: float) -> FloatArray:
-    """For each shape, the highest score down to which `covers` together hide `share` of it, or -1."""
+    """For each shape, the highest threshold at which the `covers` that reach it hide `share` of the shape, or -1."""
     numbers, cover_numbers = shapely.STRtree(covers).query(shapes, "intersects")
     order = np.lexsort((-scores[cover_numbers], numbers))
     numbers, cover_numbers = numbers[order], cover_numbers[order]
     ranks = np.arange(len(numbers)) - np.searchsorted(numbers, numbers)
-    areas, bare, reached = shapely.area(shapes), shapes.copy(), np.full(len(shapes), -1, np.float32)
+    areas, uncovered, reached = shapely.area(shapes), shapes.copy(), np.full(len(shapes), -1, np.float32)
     # All shapes at once lose their best cover, then their second best, and so on.
     for rank in range(ranks.max(initial=-1) + 1):
         turn = (ranks == rank) & (reached[numbers] < 0)
         own, other = numbers[turn], cover_numbers[turn]
-        bare[own] = shapely.difference(bare[own], covers[other])
-        is_enough = (shapely.area(bare[own]) <= (1 - share) * areas[own]) & (areas[own] > 0)
+        uncovered[own] = shapely.difference(uncovered[own], covers[other])
+        is_enough = (shapely.area(uncovered[own]) <= (1 - share) * areas[own]) & (areas[own] > 0)
         reached[own[is_enough]] = scores[other[is_enough]]
     return reached
 

@@ -19,7 +19,7 @@ def overlap_scratch() -> NDArray[np.float64]:
 
 @compiled
 def overlap(first: FloatArray, second: FloatArray, scratch: NDArray[np.float64]) -> tuple[float, float, float]:
-    """Two clockwise [4, 2] quads -> the area that they share, and the area of each."""
+    """Two clockwise [4, 2] quads -> the area that they share, and that of each (Sutherland-Hodgman clipping)."""
     count = 4
     for corner in range(4):
         scratch[0, corner, 0], scratch[0, corner, 1] = first[corner, 0], first[corner, 1]
@@ -113,12 +113,14 @@ def _is_within(centres: FloatArray, box: int, lows: FloatArray, highs: FloatArra
 
 
 def non_max_suppression(quads: Quads, strengths: FloatArray, max_iou: float, max_covered: float) -> Flags:
-    """Non-maximum suppression: [n] flags of the quads to keep. From the strongest down, one goes if a kept quad
+    """[n] flags of the quads to keep. From the strongest down, one goes if a kept quad
     overlaps it by more than `max_iou`, or covers more than the share `max_covered` of it."""
     order = np.argsort(-strengths, kind="stable")
     pairs, shared = overlapping_pairs(quads[order])
-    own, other = signed_areas(quads[order])[pairs.T]
+    own_areas, other_areas = signed_areas(quads[order])[pairs.T]
+    is_repeat = (shared > max_iou * (own_areas + other_areas - shared)) | (shared > max_covered * own_areas)
     keep = np.ones(len(quads), bool)
-    for box, rival in order[pairs[(shared > max_iou * (own + other - shared)) | (shared > max_covered * own)]].tolist():
-        keep[box] &= not keep[rival]
+    for weaker, stronger in order[pairs[is_repeat]].tolist():
+        if keep[stronger]:
+            keep[weaker] = False
     return keep

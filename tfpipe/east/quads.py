@@ -10,6 +10,9 @@ from tfpipe._common.jit import compiled
 from tfpipe.east.types import FloatArray, Image, Quads
 from tfpipe.errors import InputError
 
+GREEN, GREY, RED = (0, 230, 60), (170, 170, 170), (255, 40, 40)
+_FRACTION_BITS = 4
+
 
 def as_quads(corners: ArrayLike) -> Quads:
     """[n, 4, 2] or [n, 8] numbers -> checked quads, with their corners as given."""
@@ -125,12 +128,6 @@ def first_corner(quad: FloatArray, x: float, y: float) -> int:
         if agreement > best_agreement:
             best, best_agreement = start, agreement
     return best
-
-
-# Quads drawn on a picture.
-
-GREEN, GREY, RED = (0, 230, 60), (170, 170, 170), (255, 40, 40)
-_FRACTION_BITS = 4
 
 
 def draw_quads(image: Image, quads: Quads, colour: tuple[int, int, int] = GREEN) -> Image:

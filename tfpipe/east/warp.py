@@ -98,7 +98,8 @@ def _blend(upper: NDArray[u64], lower: NDArray[u64], shares: NDArray[u32], colou
 
 @compiled
 def _between(first: u32, second: u32, share: u32) -> u32:
-    """Packed pixels mixed. Every other byte is done at once, since each then has room for its product."""
+    """Mixes two packed pixels, `share` 256ths of the second."""
+    # Even and odd bytes are multiplied apart, so that each has room for its product.
     rest = u32(256 - share)
     even = u32(u32(first & _EVEN_BYTES) * rest + u32(second & _EVEN_BYTES) * share + _HALVES)
     odd = u32(u32(first >> 8 & _EVEN_BYTES) * rest + u32(second >> 8 & _EVEN_BYTES) * share + _HALVES)
@@ -107,7 +108,7 @@ def _between(first: u32, second: u32, share: u32) -> u32:
 
 @compiled
 def _numbers(weights: FloatArray) -> tuple[f32, f32, f32, f32]:
-    """Out of the array, which for all the compiler knows each written pixel might change."""
+    """A row of the colour matrix as plain numbers. From the array, they would be loaded again for every pixel."""
     return weights[0], weights[1], weights[2], weights[3] + f32(0.5)
 
 

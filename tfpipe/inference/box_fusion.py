@@ -13,19 +13,16 @@ _DOUBT_IF_ALONE = 0.2
 
 
 def fuse_boxes(looks: Sequence[Detections]) -> Detections:
-    """Boxes that the looks agree on are averaged. One that some looks missed loses a part of its score, but no more
-    than a part, since text of a size may show at one scale only."""
+    """Each look is one pass's boxes. Those that agree are averaged, and one that some passes missed loses at most
+    `_DOUBT_IF_ALONE` of its score, since text of a size may show at one scale only."""
     if len(looks) == 1:
         return looks[0]
     quads, scores = (np.concatenate(field) for field in zip(*looks, strict=True))
     supporters, supported = same_boxes(quads, quads)
     support = np.bincount(supported, scores[supporters], minlength=len(quads))
     leaders = without_repeats(Detections(quads, scores), support.astype(np.float32)).quads
-    sums, weights, votes = (
-        np.zeros_like(leaders),
-        np.zeros(len(leaders), np.float32),
-        np.zeros(len(leaders), np.float32),
-    )
+    sums = np.zeros_like(leaders)
+    weights, votes = np.zeros(len(leaders), np.float32), np.zeros(len(leaders), np.float32)
     for leader, box in zip(*same_boxes(leaders, quads), strict=True):
         start = first_corner(quads[box], *direction(leaders[leader], 0))
         sums[leader] += scores[box] * np.roll(quads[box], -start, axis=0)

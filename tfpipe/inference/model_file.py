@@ -18,15 +18,10 @@ from tfpipe.east.types import Backbone, Geometry
 from tfpipe.errors import InputError
 from tfpipe.estimator import latest_export
 
-# The recipes and trained models that come with the package.
-
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries the folder inside the package; a checkout keeps it at its root.
+# The bundled recipes and models. A wheel carries them inside the package, and a checkout at its root.
 MODELS_FOLDER = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"
 DEFAULT_MODEL = "east-resnet18"
-
-
-# The file, and what it says of itself.
 
 FORMAT_VERSION = 2
 FLOAT_FILE, INT8_FILE = "model.onnx", "model.int8.onnx"
@@ -41,7 +36,7 @@ WeightType = Literal["float", "int8"]
 
 
 class DamagedModelError(InputError):
-    """The fault is the model's, whichever image it showed on."""
+    """The model is at fault and not the image, so work on a folder of images stops at once."""
 
 
 @dataclass(frozen=True)
@@ -144,4 +139,6 @@ def _digest_entry(content: bytes, key: str) -> tuple[int, str]:
     # Protobuf's tags and lengths: the entry in the model, then its key and its value.
     header = b"\x72%c\x0a%c%b\x12%c" % (len(key) + _DIGEST_LENGTH + 4, len(key), key.encode(), _DIGEST_LENGTH)
     start = content.rfind(header, -_TAIL_BYTES)
-    return start, "" if start < 0 else content[start + len(header) :][:_DIGEST_LENGTH].decode("latin-1")
+    if start < 0:
+        return start, ""
+    return start, content[start + len(header) :][:_DIGEST_LENGTH].decode("latin-1")

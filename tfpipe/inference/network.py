@@ -5,7 +5,6 @@ import functools
 import os
 import weakref
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +18,11 @@ _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
 
 
 class Network:
-    """Of a model file, or of a serialized model. It can be shared by threads, pickled, and used after a fork."""
+    """Runs a model file, or its bytes. It can be shared by threads, pickled, and used after a fork."""
 
     def __init__(self, model: Path | bytes, name: str = "the model") -> None:
-        self._content, self._name = (model, name) if isinstance(model, bytes) else (read_model(model), str(model))
+        self._content = model if isinstance(model, bytes) else read_model(model)
+        self._name = name if isinstance(model, bytes) else str(model)
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.description = ModelDescription.from_metadata(metadata, self._name)
         _networks.add(self)
@@ -34,12 +34,12 @@ class Network:
             raise DamagedModelError(f"{self._name}: gives scores that are not numbers; its weights are damaged.")
         return score[0], geometry[0]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # By content, since training may replace the file meanwhile.
         return _unpickled, (self._content, self._name)
 
     @functools.cached_property
-    def _session(self) -> Any:
+    def _session(self) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = usable_cores()
         options.log_severity_level = _ERRORS_ONLY

@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -21,6 +21,9 @@ from tfpipe.east.types import STRIDE
 from tfpipe.errors import InputError, TfpipeError
 from tfpipe.inference.model_file import CHECKSUM_KEY, ORIGIN_KEY, ModelDescription, read_model
 from tfpipe.inference.network import Network
+
+if TYPE_CHECKING:
+    from tfpipe.frameworks import keras
 
 TO_PLANES, FROM_PLANES = [0, 3, 1, 2], [0, 2, 3, 1]
 _OPSET, _IR_VERSION = 13, 8
@@ -39,7 +42,8 @@ _LAYERS: dict[str, Mapping[str, list[Any]]] = {
     "UpSampling2D": {**_CHANNELS_LAST, "interpolation": [*_RESIZE_MODES]},
     "ZeroPadding2D": _CHANNELS_LAST,
 }
-_TRAINED_FASTER = {"WinogradConv2D": "Conv2D"}
+# Layers that compute the same as a standard one, by a faster way in training.
+_WRITTEN_AS = {"WinogradConv2D": "Conv2D"}
 _SCORE_BIAS = "score_head/bias"
 _PROBE_SHAPE = (64, 96, 3)
 # Room for a GPU's TensorFloat-32. On a CPU the difference is about 1e-6.
@@ -64,11 +68,11 @@ class GraphWriter:
         self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
-    def network(self, model: Any, images: str) -> dict[str, str]:
+    def network(self, model: "keras.Model", images: str) -> dict[str, str]:
         """Adds a Keras model's layers on float RGB from 0 to 255, and names its outputs."""
         names = {id(model.inputs[0]): images}
 
-        def name_of(tensor: Any, user: str) -> str:
+        def name_of(tensor: "keras.KerasTensor", user: str) -> str:
             if id(tensor) not in names:
                 raise _unwritable(f"{user} takes the result of a bare operation, or of a layer's second call")
             return names[id(tensor)]
@@ -83,8 +87,8 @@ class GraphWriter:
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="tfpipe")
 
-    def _layer(self, layer: Any, inputs: list[str]) -> str:
-        name, kind = layer.name, _TRAINED_FASTER.get(type(layer).__name__, type(layer).__name__)
+    def _layer(self, layer: "keras.Layer", inputs: list[str]) -> str:
+        name, kind = layer.name, _WRITTEN_AS.get(type(layer).__name__, type(layer).__name__)
         if kind not in _LAYERS:
             raise _unwritable(f"layer {name} is a {kind}")
         for setting, allowed in _LAYERS[kind].items():
@@ -126,7 +130,7 @@ class GraphWriter:
             case _:
                 return self.node("Concat", inputs, name, axis=1)
 
-    def _pooling(self, layer: Any, features: str) -> str:
+    def _pooling(self, layer: "keras.Layer", features: str) -> str:
         features, pads = self._padded.get(features, (features, [0] * 4))
         # ONNX pads with minus infinity, which is the same as zero only where nothing is negative.
         if any(pads) and not any(node.name == features and node.op_type in ("Relu", "Clip") for node in self.nodes):
@@ -134,7 +138,7 @@ class GraphWriter:
         window = {"kernel_shape": layer.pool_size, "strides": layer.strides, "pads": pads}
         return self.node("MaxPool", [features], layer.name, **window)
 
-    def _convolution(self, layer: Any, features: str) -> str:
+    def _convolution(self, layer: "keras.Layer", features: str) -> str:
         features, pads = self._padded.get(features, (features, [0] * 4))
         if layer.padding == "same":
             reach = (np.array(layer.kernel_size) - 1) * layer.dilation_rate
@@ -156,7 +160,7 @@ def _unwritable(finding: str) -> TfpipeError:
     return TfpipeError(f"the network cannot be written as ONNX: {finding}.")
 
 
-def write_model(model: Any, description: ModelDescription, path: Path) -> None:
+def write_model(model: "keras.Model", description: ModelDescription, path: Path) -> None:
     """Writes the model file, once it has given the same maps as the Keras model."""
     content = with_checksum(east_onnx(model, description))
     image = np.random.default_rng(0).integers(0, 256, _PROBE_SHAPE, np.uint8)
@@ -173,7 +177,7 @@ def write_model(model: Any, description: ModelDescription, path: Path) -> None:
     write_whole(path, content)
 
 
-def shifted_score(model: Any, score_shift: float) -> contextlib.AbstractContextManager[None]:
+def shifted_score(model: "keras.Model", score_shift: float) -> contextlib.AbstractContextManager[None]:
     """Within it, the Keras model has `score_shift` added to its score's logit."""
     biases = [weight for weight in model.weights if weight.path == _SCORE_BIAS]
     if score_shift and not biases:
@@ -182,7 +186,7 @@ def shifted_score(model: Any, score_shift: float) -> contextlib.AbstractContextM
 
 
 @contextlib.contextmanager
-def _assigned(model: Any, values: Mapping[str, NDArray]) -> Iterator[None]:
+def _assigned(model: "keras.Model", values: Mapping[str, NDArray]) -> Iterator[None]:
     before = [(weight, weight.numpy()) for weight in model.weights if weight.path in values]
     try:
         for weight, value in before:
@@ -194,7 +198,7 @@ def _assigned(model: Any, values: Mapping[str, NDArray]) -> Iterator[None]:
 
 
 def east_onnx(
-    model: Any, description: ModelDescription, kernel_dtype: type[np.floating] = np.float16
+    model: "keras.Model", description: ModelDescription, kernel_dtype: type[np.floating] = np.float16
 ) -> onnx.ModelProto:
     """The inputs and outputs of the Keras model. Kernels are stored as `kernel_dtype` and run as float32."""
     writer = GraphWriter(kernel_dtype)

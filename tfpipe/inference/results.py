@@ -25,7 +25,7 @@ from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
 from tfpipe.inference.model_file import DamagedModelError
 from tfpipe.sources.images import CROPS_SUFFIX, PICTURE_SUFFIX, encode_image, find_images, page_count, read_pages
 
-# What a page's detections are written as: ICDAR text, JSON, LabelMe, a picture, and the cut-out words.
+_logger = logging.getLogger(__name__)
 
 
 class Result(NamedTuple):
@@ -117,11 +117,6 @@ def upright_crop(image: Image, quad: FloatArray) -> Image:
     return np.asarray(cv2.warpPerspective(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE))
 
 
-# Detection over files and folders, with the results written out.
-
-_logger = logging.getLogger(__name__)
-
-
 class Outcome(NamedTuple):
     """The detections of an image or of one of its pages, or else why it has none, or why they were not written."""
 
@@ -143,7 +138,11 @@ def detect_files(
     """Each page's outcome, in order, as its files are written. Sub-folders are mirrored under `out`."""
     if unknown := [name for name in formats if name.lower() not in FORMATS]:
         raise InputError(f"there is no result format {unknown[0]!r}; choose from {', '.join(FORMATS)}.")
-    wanted = [FORMATS[name.lower()] for name in formats] + [PICTURE] * draw + [CROPS] * crops
+    wanted = [FORMATS[name.lower()] for name in formats]
+    if draw:
+        wanted.append(PICTURE)
+    if crops:
+        wanted.append(CROPS)
     output, lock = OutputFolder(out), threading.Lock()
     folders = _result_folders(inputs, output.path)
 
@@ -199,7 +198,7 @@ class _ImageResults:
             raise InputError(f"{image}: cannot be opened ({error.strerror}); check the path.") from None
 
     def remove_outdated(self) -> None:
-        """Those of an image that was at this path before, which may have had other pages."""
+        """Removes the results of an image that was at this path before, which may have had other pages."""
         for page in itertools.chain([None], itertools.count(1)):
             sources = {name: source for name in self._names(page).values() if (source := self._output.source_of(name))}
             if page and not sources:
@@ -209,7 +208,7 @@ class _ImageResults:
                     self._output.remove(name)
 
     def write(self, page: int | None, image: Image, detections: Detections, wanted: Collection[ResultFile]) -> None:
-        """All of a page's files or none. Those of an earlier run are written too, or they would pass for this one's."""
+        """Writes all of a page's files or none. Any that an earlier run left are renewed too, so that all agree."""
         names = self._names(page)
         present = {file for file, name in names.items() if os.path.lexists(self._output.path / name)}
         files, labels = {*wanted, *present}, FORMATS["labelme"]
@@ -233,7 +232,9 @@ class _ImageResults:
 
     def _refuse_if_anothers(self, name: str) -> None:
         source, path = self._output.source_of(name), self._output.path / name
-        if source and not any(source[key] == value for key, value in self._source.items()) and os.path.lexists(path):
+        if not source or not os.path.lexists(path):
+            return
+        if source["path"] != self._source["path"] and source["sha256"] != self._source["sha256"]:
             other = os.path.normpath(real_path(self._output.path) / source["path"])
             raise NotOursError(f"{path}: is a result of {other}, not of {self.image}; give each its own --out.")
 

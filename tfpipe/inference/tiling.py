@@ -33,7 +33,7 @@ class _Span(NamedTuple):
 def find_cells(
     network: Callable[[Image], tuple[FloatArray, FloatArray]], image: Image, threshold: float, tile_px: int
 ) -> Cells:
-    """The network is never given more than `tile_px` squared pixels."""
+    """The cells that score above `threshold`. The network is never given more than `tile_px` squared pixels."""
     height, width = image.shape[:2]
     # A narrow image leaves room for long tiles.
     row_spans = _spans(height, max(tile_px, tile_px**2 // rounded_up(width)))

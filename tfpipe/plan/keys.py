@@ -1,7 +1,7 @@
 """Randomness as a function of named parts, never of what ran before."""
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,12 +37,13 @@ class Slot(int):
         slot.valid = valid
         return slot
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Slot, (int(self), self.valid)
 
 
 def permutation(count: int, seed: int, purpose: Purpose, *parts: int) -> np.ndarray:
     """NumPy promises the same raw bits in every version, but not the same `Generator.permutation`."""
+    # Each key has random bits above its own place. Sorting the keys and masking those bits off leaves the places.
     place_bits = np.uint64(count.bit_length())
     keys = _bits(seed, purpose, *parts).random_raw(count) << place_bits | np.arange(count, dtype=np.uint64)
     keys.sort()

@@ -1,5 +1,6 @@
 """From batch numbers to records. Batches count from the first of all, whatever `start_batch` is."""
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,13 +12,14 @@ from tfpipe.plan.keys import Purpose, permutation
 from tfpipe.plan.settings import Order
 from tfpipe.plan.stream import Extent, Stream, Window, share_size
 
-# Which data set fills each slot of a mix.
-
 # Every period holds each source's exact quota, so resuming never has to count the slots before its own period.
 _PERIOD = 1 << 16
+_EPOCHS_OF_AN_ENDLESS_PASS = 1 << 24
 
 
 class Mix:
+    """Which data set fills each slot of a mix."""
+
     def __init__(self, weights: Sequence[float], order: Order) -> None:
         self._order = order
         shares = np.cumsum(weights) / np.sum(weights)
@@ -35,15 +37,11 @@ class Mix:
         return (period * self._quotas + np.bincount(self._period(period)[:place], minlength=len(self._quotas))).tolist()
 
     def _period(self, period: int) -> np.ndarray:
-        if not (last := self._last) or last[0] != period:
+        last = self._last  # Read once, since another thread may replace it.
+        if last is None or last[0] != period:
             shuffled = permutation(_PERIOD, self._order.seed, Purpose.MIX, period, self._order.shard[0])
             last = self._last = period, np.repeat(np.arange(len(self._quotas)), self._quotas)[shuffled]
         return last[1]
-
-
-# The plan.
-
-_EPOCHS_OF_AN_ENDLESS_PASS = 1 << 24
 
 
 class Chunk(NamedTuple):
@@ -99,7 +97,8 @@ class Plan:
         """All batches from `start_batch`."""
         batch = self.order.start_batch
         while self._end is None or batch < self._end:
-            yield (chunk := self._chunk(batch, longest))
+            chunk = self._chunk(batch, longest)
+            yield chunk
             batch += chunk.batches
 
     def chunk_at(self, index: int) -> Chunk:
@@ -121,7 +120,8 @@ class Plan:
         position = self.position(source, batch)
         end = None if self._end is None else self.position(source, self._end)
         while end is None or position < end:
-            yield (window := self.streams[source].window_at(position))
+            window = self.streams[source].window_at(position)
+            yield window
             position += len(window.records)
 
     def take(self, source: int, batch: int, count: int) -> list[Window]:
@@ -138,7 +138,9 @@ class Plan:
         if self._end is None or self.steps_an_epoch is None or self._rows_an_epoch is None:
             return Chunk(batch, longest, size)
         rows_left = max(0, self._rows_an_epoch - batch % self.steps_an_epoch * size)
-        return Chunk(batch, min(longest, rows_left // size), size) if rows_left >= size else Chunk(batch, 1, rows_left)
+        if rows_left < size:
+            return Chunk(batch, 1, rows_left)
+        return Chunk(batch, min(longest, rows_left // size), size)
 
     def position(self, source: int, batch: int) -> int:
         """How many records a source has given before this batch."""
@@ -163,5 +165,6 @@ def _epoch_length(records: int, order: Order) -> tuple[int, int]:
                 "Use a smaller batch_size, last_batch='pad', or epochs=None."
             )
         return fewest // size, fewest // size * size
-    steps = -(-(own if order.last_batch == "partial" else most) // size)
-    return steps, steps * size if order.last_batch == "wrap" else own
+    steps = math.ceil((own if order.last_batch == "partial" else most) / size)
+    rows = steps * size if order.last_batch == "wrap" else own
+    return steps, rows

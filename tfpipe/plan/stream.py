@@ -5,6 +5,7 @@ share for each worker. A share is cut into windows, and the records of each wind
 only reads of whole blocks, and any position is reached without going through those before it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +62,8 @@ class Stream:
             start, count = self._share(self._worker, epoch)
             place = position - share_size(epoch * self._records, self._worker, self._workers)
         epoch += self._first_epoch
-        windows = -(-count // self._window_records)
-        size = -(-count // windows)
+        windows = math.ceil(count / self._window_records)
+        size = math.ceil(count / windows)
         first = place - place % size
         records = self._window(epoch, start, count, first, min(size, count - first))
         return Window(epoch, records[place - first :][:limit])
@@ -94,11 +95,13 @@ class Stream:
     def _through_blocks(self, epoch: int, total: int, start: int, size: int, owner: int) -> np.ndarray:
         """The records at `size` places from `start`, once the blocks of `total` records are permuted."""
         block = self._block_records
-        if not (last := self._last_blocks) or last[0] != epoch:
-            firsts = (
-                permutation(-(-total // block), self._order.seed, Purpose.BLOCKS, epoch, self._source, owner) * block
-            )
-            last = self._last_blocks = epoch, firsts, np.append(0, np.cumsum(np.minimum(block, total - firsts)))
+        last = self._last_blocks  # Read once, since another thread may replace it.
+        if last is None or last[0] != epoch:
+            blocks = permutation(math.ceil(total / block), self._order.seed, Purpose.BLOCKS, epoch, self._source, owner)
+            # Each block's first record, and its place in the new order.
+            firsts = blocks * block
+            places = np.append(0, np.cumsum(np.minimum(block, total - firsts)))
+            last = self._last_blocks = epoch, firsts, places
         _, firsts, places = last
         low, high = np.searchsorted(places, start, "right") - 1, np.searchsorted(places, start + size)
         shifts = np.repeat(firsts[low:high] - places[low:high], np.diff(places[low : high + 1]))
@@ -107,4 +110,4 @@ class Stream:
 
 def share_size(records: int, worker: int, workers: int) -> int:
     """How many a worker gets when records are dealt in turn."""
-    return -((worker - records) // workers)
+    return (records - worker + workers - 1) // workers

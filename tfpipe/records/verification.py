@@ -140,9 +140,6 @@ def _verify_shard(found: FoundShard) -> tuple[int, list[Fault]]:
     return records, faults
 
 
-# Saving the sound records of damaged files as a new data set.
-
-
 def repair(path: Paths, out: PathLike) -> Verification:
     """Copies every sound record, in order, to the new folder `out`. Returns what was saved and what was wrong.
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfpipe.east.maps import MIN_TEXT_PX
-from tfpipe.east.quads import clockwise, fit_rectangles, signed_areas
+from tfpipe.east.quads import clockwise, signed_areas, thicknesses
 from tfpipe.east.types import Flags, Quads
 
 _LEAST_AREA_PX = 0.5
@@ -61,7 +61,7 @@ def box_kinds(quads: Quads, ignore: Flags, size: tuple[int, int], min_text_px: f
     """[n] `BoxKind`s. Reading flags what is degenerate or outside, so those reasons come before the flag."""
     quads = clockwise(quads)
     kinds = np.zeros(len(quads), np.intp)
-    kinds[fit_rectangles(quads)[:, 2:4].min(axis=1) < min_text_px] = BoxKind.TOO_SMALL
+    kinds[thicknesses(quads) < min_text_px] = BoxKind.TOO_SMALL
     kinds[np.asarray(ignore, bool)] = BoxKind.FLAGGED
     kinds[are_outside(quads, size)] = BoxKind.OUTSIDE
     kinds[are_degenerate(quads)] = BoxKind.DEGENERATE

@@ -298,9 +298,14 @@ def _ground(picture: PIL.Image.Image) -> int:
 def _eight_bit_grey(picture: PIL.Image.Image) -> PIL.Image.Image:
     """Pillow's own conversion clips at 255, which turns a 16-bit scan white."""
     values = np.asarray(picture)
-    levels = (255, 65535) if picture.mode == "I" else (1, 255, 65535)
-    white = 65535 if picture.mode.startswith("I;16") else next((top for top in levels if values.max() <= top), None)
-    grey = cv2.convertScaleAbs(values.astype(np.float32).clip(0), alpha=255 / (white or float(values.max())))
+    if picture.mode.startswith("I;16"):
+        white = 65535.0
+    else:
+        # These modes do not say what white is, so it is the lowest of the usual ranges that holds every value.
+        usual = (255, 65535) if picture.mode == "I" else (1, 255, 65535)
+        brightest = float(values.max())
+        white = next((top for top in usual if brightest <= top), brightest)
+    grey = cv2.convertScaleAbs(values.astype(np.float32).clip(0), alpha=255 / white)
     if "transparency" in picture.info:
         return PIL.Image.fromarray(np.dstack([grey, np.uint8(255) * (values != picture.info["transparency"])]))
     return PIL.Image.fromarray(grey)
@@ -310,9 +315,6 @@ def _upright(pixels: Image, orientation: int) -> Image:
     turned = cv2.transpose(pixels) if orientation >= 5 else pixels
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
     return np.asarray(turned if flip is None else cv2.flip(turned, flip), np.uint8)
-
-
-# Images that tfpipe makes: as bytes, and as files that replace only its own.
 
 
 def encode_image(image: Image, suffix: str, jpeg_quality: int = 95, *more_settings: int) -> bytes:
@@ -331,7 +333,7 @@ def check_picture_name(picture: PathLike, suffixes: Sequence[str] = (".png", ".j
 
 
 def refuse_to_overwrite(picture: PathLike, samples: Iterable[Sample]) -> None:
-    """Says before the work is done that the picture cannot be written."""
+    """Raises now, before the work is done, if the picture could not be written afterwards."""
     images = (sample.image for sample in samples)
     if Path(picture).exists() and any(isinstance(image, Path) and image.samefile(picture) for image in images):
         raise InputError(f"{picture}: is one of the labelled images; choose another name for the picture.")

@@ -31,10 +31,10 @@ from tfpipe.sources.problems import (
 from tfpipe.sources.sample import Sample
 from tfpipe.splits import split_named
 
-# One pass over a source that gives its sound samples and all its problems.
-
 _EXAMPLES = 3
 _RESULT_PREFIX = "res_"
+_logger = logging.getLogger(__name__)
+_ERRORS_OF_A_KIND, _NOTES_OF_A_KIND = 100, 3
 
 
 class Survey(NamedTuple):
@@ -49,36 +49,38 @@ class Survey(NamedTuple):
 def survey(
     source: PathLike, images: PathLike | None = None, format: str | None = None, classes: Classes = None
 ) -> Survey:
+    """One pass over a source that gives its sound samples and all its problems."""
     locations = find_locations(source, images)
     recognised = recognise(locations.labels, format, Path(source))
-    tally = _PageChecker(locations, recognised.format, ClassChoice(classes))
+    checker = _PageChecker(locations, recognised.format, ClassChoice(classes))
     with progress("Reading labels", len(recognised.files)) as advance:
         for file in recognised.files:
-            tally.read(file)
+            checker.read(file)
             advance()
     for file in recognised.unsure:
-        if tally.would_label_a_new_image(file):
-            tally.read(file)
+        if checker.would_label_a_new_image(file):
+            checker.read(file)
     if recognised.format.read is object_detection.read:
-        tally.problems += object_detection.missing_files(source, recognised.files)
-    if not tally.claims and not tally.unpaired:
-        if tally.problems:
-            raise NoLabelsError(f"{source}: found no labelled images:\n{listing(tally.problems, _EXAMPLES)}")
+        checker.problems += object_detection.missing_files(source, recognised.files)
+    if not checker.labelled and not checker.unpaired:
+        if checker.problems:
+            raise NoLabelsError(f"{source}: found no labelled images:\n{listing(checker.problems, _EXAMPLES)}")
         raise _nothing_found(source, locations, format)
-    unlabelled = _unlabelled(tally.claims.keys(), locations, recognised.format, Path(source))
-    samples = sorted(tally.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
-    unusable = len(tally.claims) - len(samples) + tally.unpaired + sum(one.severity == "error" for one in unlabelled)
+    unlabelled = _unlabelled(checker.labelled.keys(), locations, recognised.format, Path(source))
+    samples = sorted(checker.samples.values(), key=lambda sample: (natural_key(sample.name), sample.name))
+    lacking_labels = sum(problem.severity == "error" for problem in unlabelled)
+    unusable = len(checker.labelled) - len(samples) + checker.unpaired + lacking_labels
     problems = [
-        *tally.problems,
+        *checker.problems,
         *unlabelled,
         *(() if format else _unread(locations, recognised.format, source)),
-        *tally.classes.problems(source),
+        *checker.classes.problems(source),
     ]
     return Survey(recognised.format.name, samples, problems, unusable)
 
 
 class _FirstLabels(NamedTuple):
-    """Who labelled an image first."""
+    """Where an image was first labelled, and with what."""
 
     place: str
     boxes_hash: int
@@ -89,7 +91,7 @@ class _PageChecker:
 
     def __init__(self, locations: Locations, format: Format, classes: ClassChoice) -> None:
         self._locations, self._format, self._index = locations, format, ImageIndex(locations)
-        self.claims: dict[Path, _FirstLabels] = {}
+        self.labelled: dict[Path, _FirstLabels] = {}
         self.samples: dict[Path, Sample] = {}
         self.problems: list[Problem] = []
         self.classes = classes
@@ -98,7 +100,7 @@ class _PageChecker:
     def would_label_a_new_image(self, file: Path) -> bool:
         """A transcript or a receipt's fields often lie beside the labels, under the same name."""
         images = self._index.match(Page(file), by_file_name=True).images if self._format.one_file_an_image else []
-        return any(image not in self.claims for image in images)
+        return any(image not in self.labelled for image in images)
 
     def read(self, file: Path) -> None:
         for page in _pages(self._format, file):
@@ -127,7 +129,7 @@ class _PageChecker:
             self.problems += page.problems
 
     def _split(self, page: Page, name: str) -> str:
-        """What the labels say, unless only their path says it and the image's folder says otherwise."""
+        """The split that the labels state, or else that of the image's folder, or else that of the label's path."""
         label = page.file.parts[len(self._locations.label_root.parts) :]
         # The name of one image's label file, or of a PDF, is no more than the name of that image.
         path = label[:-1] if self._format.one_file_an_image or self._format.name == "pdf" else label
@@ -139,17 +141,18 @@ class _PageChecker:
             finding = f"the images inside this and the earlier files take over {MAX_EMBEDDED_BYTES >> 30} GiB"
             raise InputError(f"{page.file}: {finding}, the limit for one source; use fewer files at a time.")
         boxes = tuple((tuple(shape.points), shape.text, shape.ignore) for shape in page.shapes)
-        claim = _FirstLabels(place(page.file, page.where), hash(boxes))
-        first = self.claims.setdefault(key, claim)
-        if first is claim:
+        these = _FirstLabels(place(page.file, page.where), hash(boxes))
+        first = self.labelled.setdefault(key, these)
+        if first is these:
             self.classes.apply(page)
             sample, problems = check_page(page, name, image)
-            self.samples |= {key: replace(sample, split=self._split(page, name))} if sample else {}
+            if sample:
+                self.samples[key] = replace(sample, split=self._split(page, name))
             self.problems += problems
             return
         finding = f"{key} already has labels at {first.place}"
         self.problems += page.problems
-        if first.boxes_hash == claim.boxes_hash:
+        if first.boxes_hash == these.boxes_hash:
             self.problems.append(warning("labelled-twice", page.file, page.where, f"{finding}, the same as these."))
         else:
             self.problems.append(error("labelled-twice", page.file, page.where, f"{finding}; keep or give only one."))
@@ -216,12 +219,6 @@ def _nothing_found(source: PathLike, locations: Locations, format: str | None) -
     )
 
 
-# The samples, or one error that lists the problems.
-
-_logger = logging.getLogger(__name__)
-_ERRORS_OF_A_KIND, _NOTES_OF_A_KIND = 100, 3
-
-
 def read_labels(
     source: PathLike,
     *,
@@ -251,10 +248,14 @@ def checked_survey(
     errors = [problem for problem in found.problems if problem.severity == "error"]
     warnings = [problem for problem in found.problems if problem.severity == "warning"]
     if errors and not (skip_bad and found.samples):
-        sound = counted(len(found.samples), "sound image")
-        remedy = f"Mend them, or use the {sound} alone: `train` and `gen-data` take --skip-bad."
-        heading = f"{source}: {counted(len(errors), 'error')} in the labels, read as {found.format}:"
-        raise InputError("\n".join([heading, listing(errors, _ERRORS_OF_A_KIND), remedy][: 3 if found.samples else 2]))
+        lines = [
+            f"{source}: {counted(len(errors), 'error')} in the labels, read as {found.format}:",
+            listing(errors, _ERRORS_OF_A_KIND),
+        ]
+        if found.samples:
+            sound = counted(len(found.samples), "sound image")
+            lines.append(f"Mend them, or use the {sound} alone: `train` and `gen-data` take --skip-bad.")
+        raise InputError("\n".join(lines))
     if errors:
         total = counted(found.unusable + len(found.samples), "sample")
         _logger.warning("%s: skipped %d of %s:\n%s", source, found.unusable, total, listing(errors, _NOTES_OF_A_KIND))

@@ -15,6 +15,33 @@ Severity: TypeAlias = Literal["error", "warning"]
 
 _QUOTED_CHARACTERS = 60
 
+# What is refused before it can use up time or memory. Each limit lies well above real data.
+
+MAX_PIXELS = 128_000_000
+"""In one image; a 108-megapixel phone photo fits."""
+
+MAX_BOXES = 50_000
+"""In one image; a broadsheet page has some 10,000 words."""
+
+MAX_COORDINATE_PX = 1_000_000
+MAX_NUMBERS_A_LINE = 20_000
+
+MAX_IMAGE_LABEL_BYTES = 32 * 2**20
+"""A text or XML file that labels one image."""
+
+MAX_LABEL_BYTES = 512 * 2**20
+"""A file that labels a whole data set, or that embeds its image."""
+
+MAX_PDF_PAGES = 2_000
+MAX_PDF_CHARACTERS = 250_000
+"""On one page."""
+
+MAX_PDF_PAGE_PIXELS = 16_000_000
+"""A larger page, from A1 on, is drawn at a lower resolution."""
+
+MAX_EMBEDDED_BYTES = 2 * 2**30
+"""All the images of a source that have no file of their own, and so are held in memory."""
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -75,7 +102,8 @@ def listing(problems: Iterable[Problem], most_of_a_kind: int | None = None) -> s
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("x") else "s")
+    plural = noun + ("es" if noun.endswith("x") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def quoted(value: object) -> str:
@@ -86,31 +114,3 @@ def quoted(value: object) -> str:
 def printable(text: str) -> str:
     """Names come from users' files, and must not steer the terminal that shows them."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-# What is refused before it can use up time or memory. Each limit lies well above real data.
-
-MAX_PIXELS = 128_000_000
-"""In one image; a 108-megapixel phone photo fits."""
-
-MAX_BOXES = 50_000
-"""In one image; a broadsheet page has some 10,000 words."""
-
-MAX_COORDINATE_PX = 1_000_000
-MAX_NUMBERS_A_LINE = 20_000
-
-MAX_IMAGE_LABEL_BYTES = 32 * 2**20
-"""A text or XML file that labels one image."""
-
-MAX_LABEL_BYTES = 512 * 2**20
-"""A file that labels a whole data set, or that embeds its image."""
-
-MAX_PDF_PAGES = 2_000
-MAX_PDF_CHARACTERS = 250_000
-"""On one page."""
-
-MAX_PDF_PAGE_PIXELS = 16_000_000
-"""A larger page, from A1 on, is drawn at a lower resolution."""
-
-MAX_EMBEDDED_BYTES = 2 * 2**30
-"""All the images of a source that have no file of their own, and so are held in memory."""

@@ -136,7 +136,7 @@ def public_sets(folder: Path, workspace: Workspace) -> None:
 def opencv_models(folder: Path, workspace: Workspace) -> None:
     """The ResNet-50 is untrained, which costs the network no less. With nothing to decode it flatters the peer."""
     from tfpipe.inference.export import opencv
-    from tfpipe.inference.export.formats import FloatModel
+    from tfpipe.inference.export.float_model import FloatModel
     from tfpipe.inference.model_file import ModelDescription
 
     tfpipe.export(None, "opencv", folder / "bundled.onnx")

@@ -1,10 +1,8 @@
 """`export`: write a model in another form, load it in that form's runtime, compare, and only then put it in place."""
 
-import contextlib
-import importlib
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,36 +10,17 @@ import numpy as np
 
 from tfpipe._common.files import PathLike, local_path, naming_errors
 from tfpipe._common.output_folder import check_output, read_content, write_output
-from tfpipe.east.types import FloatArray, Image
+from tfpipe.east.types import Image
 from tfpipe.errors import InputError, TfpipeError
-from tfpipe.inference.model_file import ModelDescription, find_model
+from tfpipe.inference.export.float_model import FloatModel, Runner
+from tfpipe.inference.model_file import find_model
 from tfpipe.inference.network import Network
-from tfpipe.inference.onnx_graph import read_weights, shifted_score
+from tfpipe.inference.onnx_graph import read_weights
 
-Outputs = tuple[FloatArray, FloatArray]
 FORMATS = ("savedmodel", "onnx", "opencv", "tflite")
 # Two sizes, neither the one that a graph declares, so that a size baked in by a converter shows.
 _PROBE_SIZES = ((256, 384), (416, 288))
 _FLOAT_TOLERANCE, _INT8_TOLERANCE = 1e-3, 0.25
-
-
-@dataclass(frozen=True)
-class FloatModel:
-    """The float model that is exported."""
-
-    path: Path
-    description: ModelDescription
-    weights: dict[str, FloatArray]
-
-    @contextlib.contextmanager
-    def keras_model(self) -> Iterator[Any]:
-        """With its score shifted, as the file's is."""
-        from tfpipe.networks.east import assign_weights, build_east
-
-        model = build_east(self.description.backbone, self.description.geometry)
-        assign_weights(model, self.weights)
-        with shifted_score(model, self.description.score_shift):
-            yield model
 
 
 def export(
@@ -69,20 +48,48 @@ def export(
     if box_threshold is not None:
         description = replace(description, decoding=replace(description.decoding, box_threshold=box_threshold))
     source = FloatModel(path, description, weights)
-    form = importlib.import_module(f"tfpipe.inference.export.{'int8' if int8_photos is not None else format}")
-    options: dict[str, Any] = {"legacy_names": True} if legacy_names else {}
-    probes = _probes()
+    calibration = None
     if int8_photos is not None:
-        probes = options["images"] = form.calibration_images(int8_photos, source.description.sizing)
+        from tfpipe.inference.export.int8 import calibration_images
+
+        calibration = calibration_images(int8_photos, description.sizing)
     with tempfile.TemporaryDirectory() as folder, naming_errors(folder):
         staged = Path(folder, "export")
-        form.write(source, staged, **options)
-        difference = _difference(Network(path), form.load(staged), probes)
+        exported = _write_and_load(source, format, staged, calibration, legacy_names)
+        difference = _difference(Network(path), exported, calibration or _probes())
         if not difference <= (_FLOAT_TOLERANCE if int8_photos is None else _INT8_TOLERANCE):
             raise TfpipeError(f"the {format} export differs from {path} by {difference:.2%}, so it was not kept.")
         write_output(out, read_content(staged))
     size = sum(file.stat().st_size for file in (out.rglob("*") if out.is_dir() else [out]) if file.is_file())
     return {"format": format, "path": out, "bytes": size, "difference": difference}
+
+
+def _write_and_load(
+    source: FloatModel, format: str, path: Path, calibration: Sequence[Image] | None, legacy_names: bool
+) -> Runner:
+    """Each format's libraries are imported only here, since some take many seconds."""
+    if format == "savedmodel":
+        from tfpipe.inference.export import savedmodel
+
+        savedmodel.write(source, path)
+        return savedmodel.load(path)
+    if format == "tflite":
+        from tfpipe.inference.export import tflite
+
+        tflite.write(source, path)
+        return tflite.load(path)
+    if format == "opencv":
+        from tfpipe.inference.export import opencv
+
+        opencv.write(source, path, legacy_names)
+        return opencv.load(path)
+    if calibration:
+        from tfpipe.inference.export import int8
+
+        int8.write(source, path, calibration)
+    else:
+        source.write_onnx(path)
+    return Network(path)
 
 
 def _probes() -> list[Image]:
@@ -95,7 +102,7 @@ def _probes() -> list[Image]:
     ]
 
 
-def _difference(reference: Network, exported: Any, images: Sequence[Image]) -> float:
+def _difference(reference: Network, exported: Runner, images: Sequence[Image]) -> float:
     """The larger relative error of the score and of the geometry, the latter weighted by the score."""
     errors, sizes = np.zeros(2), np.zeros(2)
     for image in images:

@@ -1,6 +1,7 @@
 """ONNX with 8-bit weights and activations, calibrated on the user's photos."""
 
 import importlib
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +16,8 @@ from tfpipe.east.scaling import PADDING_LEVEL, Sizing, padded, rounded_up, scale
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.errors import InputError
 from tfpipe.frameworks import onnxruntime
-from tfpipe.inference.export.formats import FloatModel
+from tfpipe.inference.export.float_model import FloatModel
 from tfpipe.inference.model_file import origin_of
-from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter, describe, with_checksum
 from tfpipe.sources.images import find_images, read_image
 
@@ -26,6 +26,8 @@ _CALIBRATION_IMAGES = 16
 _CALIBRATION_PX = 768
 # The heads are a sliver of the work, and an exponential magnifies every rounding.
 _KEPT_IN_FLOAT = "head"
+# The stem's input is in bytes already, so the quantiser is given its scale and does not calibrate one.
+_LEVELS: dict[str, np.ndarray] = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
 
 
 def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
@@ -34,7 +36,7 @@ def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
     if not paths:
         raise InputError(f"{folder}: holds no image to calibrate on.")
     images = []
-    for path in paths[:: -(-len(paths) // _CALIBRATION_IMAGES)]:
+    for path in paths[:: math.ceil(len(paths) / _CALIBRATION_IMAGES)]:
         image = read_image(path)
         image = scaled(image, sizing.scale_for(*image.shape[:2]))
         top, left = (max(side - _CALIBRATION_PX, 0) // 2 for side in image.shape[:2])
@@ -68,26 +70,18 @@ def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,
             activation_type=_quantization.QuantType.QUInt8,
-            extra_options={"TensorQuantOverrides": QUANTISATION},
+            extra_options={"TensorQuantOverrides": {"pixels": [_LEVELS]}},
         )
         path.write_bytes(with_checksum(onnx.load(quantised), origin_of(source.path)))
 
 
-load = Network
-
-
-# The network's first convolution, rewritten for INT8 to read the image's own bytes. As trained, it follows a
-# standardisation in float and has three input channels, where ONNX Runtime's fast kernel needs a multiple of four.
-# Together those took a quarter of the whole network's time.
-
-_LEVELS: dict[str, np.ndarray] = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
-QUANTISATION = {"pixels": [_LEVELS]}
-"""For the quantiser: the stem's input is in bytes already."""
-
-
 def rewrite_stem(model: onnx.ModelProto) -> None:
-    """`model` has its batch normalisations folded in. Four pixels in a row become one with twelve channels, from which
-    the convolution makes two outputs at once; reshaping so moves no byte."""
+    """Has the first convolution read the image's own bytes. `model` has its batch normalisations folded in.
+
+    As trained, it follows a standardisation in float and has three input channels, where ONNX Runtime's fast kernel
+    needs a multiple of four. Together those take a quarter of the network's time. Here four pixels in a row become one
+    with twelve channels, which moves no byte, and the convolution makes two outputs from each.
+    """
     graph = model.graph
     arrays = {tensor.name: tensor for tensor in graph.initializer}
     place = next(place for place, node in enumerate(graph.node) if node.op_type == "Conv")

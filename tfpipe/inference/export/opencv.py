@@ -1,6 +1,5 @@
 """ONNX for OpenCV's `dnn`, in place of `frozen_east_text_detection.pb`."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -9,7 +8,7 @@ import onnx
 
 from tfpipe.east.types import STRIDE, Image
 from tfpipe.errors import InputError
-from tfpipe.inference.export.formats import FloatModel, Outputs
+from tfpipe.inference.export.float_model import FloatModel, Outputs, Runner
 from tfpipe.inference.onnx_graph import GraphWriter
 
 MEAN = (123.68, 116.78, 103.94)
@@ -35,7 +34,7 @@ def write(source: FloatModel, path: Path, legacy_names: bool = False) -> None:
     path.write_bytes(writer.finish([_planes("images", 3, _DECLARED_PX)], outputs).SerializeToString())
 
 
-def load(path: Path) -> Callable[[Image], Outputs]:
+def load(path: Path) -> Runner:
     net = cv2.dnn.readNetFromONNX(np.fromfile(path, np.uint8))
     names = _NAMES if "score" in net.getUnconnectedOutLayersNames() else _LEGACY_NAMES
 

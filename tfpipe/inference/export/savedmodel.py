@@ -1,6 +1,5 @@
 """A SavedModel with one signature, for TensorFlow and TensorFlow Serving."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tfpipe.east.types import Image
 from tfpipe.estimator.exporters import write_saved_model
 from tfpipe.frameworks import tf
-from tfpipe.inference.export.formats import FloatModel, Outputs
+from tfpipe.inference.export.float_model import FloatModel, Outputs, Runner
 
 
 def write(source: FloatModel, path: Path) -> None:
@@ -16,7 +15,7 @@ def write(source: FloatModel, path: Path) -> None:
         write_saved_model(model, path)
 
 
-def load(path: Path) -> Callable[[Image], Outputs]:
+def load(path: Path) -> Runner:
     loaded = tf.saved_model.load(str(path))
 
     def run(image: Image) -> Outputs:

@@ -2,13 +2,12 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 from tfpipe.east.types import Image
 from tfpipe.frameworks import native_stderr_held, tf
 from tfpipe.inference.export import savedmodel
-from tfpipe.inference.export.formats import FloatModel, Outputs
+from tfpipe.inference.export.float_model import FloatModel, Outputs, Runner
 
 
 def write(source: FloatModel, path: Path) -> None:
@@ -18,7 +17,7 @@ def write(source: FloatModel, path: Path) -> None:
         path.write_bytes(converter.convert())
 
 
-def load(path: Path) -> Callable[[Image], Outputs]:
+def load(path: Path) -> Runner:
     with warnings.catch_warnings(action="ignore"), native_stderr_held():
         runner = tf.lite.Interpreter(model_content=path.read_bytes()).get_signature_runner()
 

@@ -21,10 +21,10 @@ from tfpipe.records.features import (
     Layout,
 )
 
-# One feature's stored lists, of one record or of many, to flat values of the feature's dtype.
-
 _NO_STEPS = np.empty(0, np.int64)
 _MANY_VALUES, _SHORT_BYTES = 100, 1000
+_NO_NAMES = np.empty((0, 3), np.int64)
+_NOT_AN_EXAMPLE = "it is not a tf.train.Example; features='raw' gives its bytes"
 
 
 class MisfitError(Exception):
@@ -39,7 +39,8 @@ def extract(data: np.ndarray, column: np.ndarray, kind: int, count: int, steps: 
     """(the values, or [n, (start, size)] for bytes; the number of them in each step of a sequence)."""
     out = np.empty(count * wire.VALUE_BYTES[kind], np.uint8)
     step_lengths = np.empty(steps, np.int64) if steps else _NO_STEPS
-    (wire.extract_briefly if len(column) == 1 else wire.extract)(data, column, kind, out, step_lengths)
+    kernel = wire.extract_briefly if len(column) == 1 else wire.extract
+    kernel(data, column, kind, out, step_lengths)
     values = out.view(np.float32 if kind == wire.FLOATS else np.int64)
     return values.reshape(-1, 2) if kind == wire.BYTES else values, step_lengths
 
@@ -71,7 +72,7 @@ def convert(name: str, feature: Feature, data: np.ndarray, kind: int, stored: np
 
 
 def cut_out(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Iterator[bytes]:
-    """Many short values are first put end to end, since reading on is quicker than slicing."""
+    """Each span as `bytes`. Many short ones are joined first, since `BytesIO.read` is quicker than slicing."""
     if len(sizes) > _MANY_VALUES and sizes.mean() < _SHORT_BYTES:
         return map(io.BytesIO(_joined(data, starts, sizes).data).read, sizes.tolist())
     view = data.data
@@ -84,12 +85,12 @@ def _joined(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarr
     return joined.data
 
 
-# A feature of variable shape across several batches, each padded to its own largest record.
-
-
 @dataclass(frozen=True)
 class UnevenBatches:
-    """Arrays of different `shapes` [batches, 1 + rank], end to end in `values`. Iterating gives them."""
+    """A feature of variable shape in several batches, each padded to its own largest record.
+
+    The batches lie end to end in `values`, and `shapes` is [batches, 1 + rank]. Iterating gives them.
+    """
 
     values: np.ndarray
     shapes: np.ndarray
@@ -133,14 +134,12 @@ def padded(values: np.ndarray, shapes: np.ndarray, feature: Feature, batches: in
     return UnevenBatches(out, np.insert(largest, 0, rows, axis=1))
 
 
-# Whole records and batches.
-
-_NO_NAMES = np.empty((0, 3), np.int64)
-_NOT_AN_EXAMPLE = "it is not a tf.train.Example; features='raw' gives its bytes"
-
-
 class Decoder:
-    """`unread` names the records' other features, so that a feature list is never taken for its namesake."""
+    """Parses `features` out of frames.
+
+    `unread` names the records' other features, so that a feature list is never taken for the context feature of the
+    same name.
+    """
 
     def __init__(self, features: Features, layout: Layout, unread: Iterable[str] = ()) -> None:
         self.features, self.layout = dict(features), layout
@@ -150,6 +149,7 @@ class Decoder:
         shapes = [name + SHAPE_SUFFIX for name, feature in features.items() if feature.needs_stored_shape]
         lists = [name for name in unread if name.endswith(LIST_SUFFIX)]
         self._hashes, self._columns = wire.sorted_hashes([*stored.values(), *shapes, *lists])
+        # (name, feature, its column in the table that `wire.locate` fills, whether it is a sequence's step lengths)
         self._entries = [(name, features[name], self._columns[key], key != name) for name, key in stored.items()]
 
     def record(self, data: np.ndarray, start: int, size: int) -> dict[str, Any]:
@@ -174,12 +174,9 @@ class Decoder:
                 continue
             if kind == wire.FLOATS and dtype == "float32" and first >= 0 and not steps:
                 values = np.frombuffer(data, np.float32, count, first).copy()
-            elif is_step_lengths:
-                values = extract(data, table[column : column + 1], kind, count, steps)[1]
             else:
-                values = convert(
-                    name, feature, data, kind, extract(data, table[column : column + 1], kind, count, steps)[0]
-                )
+                stored, step_lengths = extract(data, table[column : column + 1], kind, count, steps)
+                values = step_lengths if is_step_lengths else convert(name, feature, data, kind, stored)
             if feature.variable_axes or len(values) != feature.fixed_size:
                 shape = self._shape(name, feature, len(values), data, table)
             record[name] = values.reshape(shape) if shape else values[0]

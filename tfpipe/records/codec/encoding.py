@@ -1,13 +1,13 @@
 """Columns of values to framed `tf.train.Example` records, many at a time."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe._common.jit import compiled
 from tfpipe.records.codec.framing import FRAME_BYTES, HEADER_BYTES, Frames, seal
-from tfpipe.records.codec.pointers import address_of, copy_bytes, store8
+from tfpipe.records.codec.pointers import Bytes, Integers, address_of, copy_bytes, store8
 from tfpipe.records.codec.wire import BYTES, FIELD_1, FIELD_2, FLOATS, INTEGERS
 from tfpipe.records.features import Feature
 
@@ -94,7 +94,7 @@ def _entry_size(name_size: int, list_size: int) -> int:
 
 
 @compiled
-def _pack_integers(values: Any, counts: Any, out: Any, sizes: Any) -> None:
+def _pack_integers(values: Integers, counts: Integers, out: Bytes, sizes: Integers) -> None:
     at, taken = address_of(out), 0
     for row in range(len(counts)):
         start = at
@@ -104,7 +104,9 @@ def _pack_integers(values: Any, counts: Any, out: Any, sizes: Any) -> None:
 
 
 @compiled
-def _measure(name_size: int, item_sizes: Any, item_counts: Any, list_sizes: Any, map_sizes: Any) -> None:
+def _measure(
+    name_size: int, item_sizes: Integers, item_counts: Integers, list_sizes: Integers, map_sizes: Integers
+) -> None:
     taken = 0
     for row in range(len(item_counts)):
         size = 0
@@ -115,7 +117,7 @@ def _measure(name_size: int, item_sizes: Any, item_counts: Any, list_sizes: Any,
 
 
 @compiled
-def _frame_sizes(map_sizes: Any) -> Any:
+def _frame_sizes(map_sizes: Integers) -> Integers:
     sizes = np.empty_like(map_sizes)
     for row in range(len(sizes)):
         sizes[row] = _field_size(map_sizes[row]) + FRAME_BYTES
@@ -123,7 +125,7 @@ def _frame_sizes(map_sizes: Any) -> Any:
 
 
 @compiled
-def _open_maps(out: Any, cursors: Any, map_sizes: Any) -> None:
+def _open_maps(out: Bytes, cursors: Integers, map_sizes: Integers) -> None:
     base = address_of(out)
     for row in range(len(cursors)):
         cursors[row] = _open_field(base + cursors[row], FIELD_1, map_sizes[row]) - base
@@ -131,7 +133,14 @@ def _open_maps(out: Any, cursors: Any, map_sizes: Any) -> None:
 
 @compiled
 def _write_entries(
-    out: Any, cursors: Any, name: Any, list_sizes: Any, kind: int, data: Any, item_sizes: Any, item_counts: Any
+    out: Bytes,
+    cursors: Integers,
+    name: Bytes,
+    list_sizes: Integers,
+    kind: int,
+    data: Bytes,
+    item_sizes: Integers,
+    item_counts: Integers,
 ) -> None:
     base, source, name_at, taken = address_of(out), address_of(data), address_of(name), 0
     for row in range(len(cursors)):

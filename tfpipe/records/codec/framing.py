@@ -1,19 +1,43 @@
-"""A record's frame: length (8 bytes), the length's CRC (4), the payload, the payload's CRC (4)."""
+"""A record's frame: length (8 bytes), the length's CRC (4), the payload, the payload's CRC (4).
+
+CRC-32C is computed here, inside the kernels, because a call to google-crc32c for each record would need the GIL.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from tfpipe._common.jit import compiled, compiled_brief
 from tfpipe.errors import InputError
-from tfpipe.records.codec.pointers import address_of, copy_spans, load8, load32, load64, store32, store64
+from tfpipe.records.codec.pointers import (
+    Bytes,
+    Integers,
+    address_of,
+    copy_spans,
+    load8,
+    load32,
+    load64,
+    store32,
+    store64,
+)
 
-# CRC-32C inside kernels, where a call to google-crc32c for each record would need the GIL.
+HEADER_BYTES = 12
+FOOTER_BYTES = 4
+FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
+MAX_PAYLOAD_BYTES = 2**31 - 1  # Protocol buffers end here.
+
+SOUND, CUT_SHORT, BAD_HEADER, BAD_PAYLOAD, WRONG_LENGTH = range(5)
+FINDINGS = {
+    CUT_SHORT: "the file ends inside the record",
+    BAD_HEADER: "the record's length fails its checksum",
+    BAD_PAYLOAD: "the record's data fails its checksum",
+    WRONG_LENGTH: "the record's length differs from the index",
+}
+REMEDY = "Restore the file, or save the sound records with `tfpipe repair`."
 
 _POLYNOMIAL = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
@@ -46,12 +70,13 @@ def _add_word_by_table(crc: int, word: int) -> int:
 def _add_word_by_instruction(_: Any, crc: Any, word: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         signature = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 2)
-        instruction = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.sse42.crc32.64.64")
+        instruction = builder.module.declare_intrinsic("llvm.x86.sse42.crc32.64.64", fnty=signature)
         return builder.call(instruction, arguments)
 
     return types.int64(types.int64, types.int64), generate
 
 
+# Numba has no public way to ask which processor it compiles for. If this private one changes, the import fails.
 _, _, _processor_features = cpu_target.target_context.codegen().magic_tuple()
 _add_word: Any = _add_word_by_instruction if "+sse4.2" in _processor_features else _add_word_by_table
 
@@ -68,23 +93,6 @@ def masked_crc(address: int, size: int) -> int:
         address += 1
     crc ^= _ALL
     return (((crc >> 15) | (crc << 17)) + _MASK_DELTA) & _ALL
-
-
-# Frames.
-
-HEADER_BYTES = 12
-FOOTER_BYTES = 4
-FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
-MAX_PAYLOAD_BYTES = 2**31 - 1  # Protocol buffers end here.
-
-SOUND, CUT_SHORT, BAD_HEADER, BAD_PAYLOAD, WRONG_LENGTH = range(5)
-FINDINGS = {
-    CUT_SHORT: "the file ends inside the record",
-    BAD_HEADER: "the record's length fails its checksum",
-    BAD_PAYLOAD: "the record's data fails its checksum",
-    WRONG_LENGTH: "the record's length differs from the index",
-}
-REMEDY = "Restore the file, or save the sound records with `tfpipe repair`."
 
 
 class DamageError(InputError):
@@ -126,7 +134,7 @@ class Frames(NamedTuple):
         frames.data[HEADER_BYTES:-FOOTER_BYTES] = np.frombuffer(payload, np.uint8)
         return frames
 
-    def select(self, which: Any) -> "Frames":
+    def select(self, which: slice | np.ndarray) -> "Frames":
         return Frames(self.data, self.starts[which], self.sizes[which])
 
     def copy_to(self, target: "Frames") -> None:
@@ -134,7 +142,7 @@ class Frames(NamedTuple):
 
 
 @compiled
-def seal(data: Any, starts: Any, sizes: Any) -> None:
+def seal(data: Bytes, starts: Integers, sizes: Integers) -> None:
     """Writes the header and footer around each payload."""
     for row in range(len(starts)):
         frame, length = address_of(data) + starts[row], sizes[row] - FRAME_BYTES
@@ -158,14 +166,14 @@ def _examine(frame: int, available: int) -> tuple[int, int]:
 
 
 @compiled_brief
-def check_frame(data: Any, start: int, size: int) -> int:
+def check_frame(data: Bytes, start: int, size: int) -> int:
     """The finding for a frame that an index places here."""
     finding, found_size = _examine(address_of(data) + start, size)
     return WRONG_LENGTH if finding != BAD_HEADER and found_size != size else finding
 
 
 @compiled
-def first_unsound(data: Any, starts: Any, sizes: Any) -> tuple[int, int]:
+def first_unsound(data: Bytes, starts: Integers, sizes: Integers) -> tuple[int, int]:
     """(row, finding), or (-1, SOUND)."""
     for row in range(len(starts)):
         finding = check_frame(data, starts[row], sizes[row])
@@ -175,7 +183,7 @@ def first_unsound(data: Any, starts: Any, sizes: Any) -> tuple[int, int]:
 
 
 @compiled
-def walk(data: Any, start: int, sizes: Any) -> tuple[int, int, int]:
+def walk(data: Bytes, start: int, sizes: Integers) -> tuple[int, int, int]:
     """Follows sound frames from `start` and notes their sizes: (how many, what ended the walk, that frame's size)."""
     base = address_of(data)
     for count in range(len(sizes)):
@@ -188,7 +196,7 @@ def walk(data: Any, start: int, sizes: Any) -> tuple[int, int, int]:
 
 
 @compiled
-def next_header(data: Any, start: int) -> int:
+def next_header(data: Bytes, start: int) -> int:
     """The first place from `start` that holds a sound header, or has no room for one."""
     base = address_of(data)
     while _examine(base + start, min(len(data) - start, HEADER_BYTES))[0] == BAD_HEADER:

@@ -6,15 +6,20 @@ Kernels pass addresses among themselves, because passing an array costs two atom
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from tfpipe._common.jit import compiled
+
+Bytes = NDArray[np.uint8]
+Integers = NDArray[np.int64]
 
 copy_bytes: Any = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 
-def _loader(width: Any) -> Any:
+def _loader(width: types.Integer) -> Any:
     @intrinsic
     def load(_: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -26,7 +31,7 @@ def _loader(width: Any) -> Any:
     return load
 
 
-def _storer(width: Any) -> Any:
+def _storer(width: types.Integer) -> Any:
     @intrinsic
     def store(_: Any, address: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -48,7 +53,7 @@ def address_of(array: Any) -> int:
 
 
 @compiled
-def copy_spans(source: Any, starts: Any, sizes: Any, target: Any, target_starts: Any) -> None:
+def copy_spans(source: Bytes, starts: Integers, sizes: Integers, target: Bytes, target_starts: Integers) -> None:
     """Copies `sizes[i]` bytes from `source[starts[i]:]` to `target[target_starts[i]:]`."""
     origin, destination = address_of(source), address_of(target)
     for span in range(len(starts)):

@@ -3,13 +3,11 @@
 Every length is checked against the message that holds it, since the bytes may be anything.
 """
 
-from typing import Any
-
 import numpy as np
 
 from tfpipe._common.jit import compiled, compiled_brief
 from tfpipe.records.codec.framing import FOOTER_BYTES, HEADER_BYTES
-from tfpipe.records.codec.pointers import address_of, copy_bytes, load8, store64
+from tfpipe.records.codec.pointers import Bytes, Integers, address_of, copy_bytes, load8, store64
 from tfpipe.records.features import LIST_SUFFIX
 
 # A list's kind is its field number in `tf.train.Feature`.
@@ -85,7 +83,9 @@ def _values(base: int, at: int, end: int, out: int) -> tuple[int, int, int]:
                 value, start = _varint(start, at)
                 if out:
                     store64(out + 8 * count, value)
-                first, count = first if count else value, count + 1
+                if count == 0:
+                    first = value
+                count += 1
             if start > at:
                 return MALFORMED, 0, -1
             continue
@@ -138,12 +138,12 @@ def _with_list_suffix(value: int) -> int:
 
 
 @compiled
-def name_hash(name: Any) -> int:
+def name_hash(name: Bytes) -> int:
     return _hash(address_of(name), address_of(name) + len(name))
 
 
 @compiled_brief
-def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others: Any) -> int:
+def locate_one(data: Bytes, start: int, size: int, hashes: Integers, table: Integers, others: Integers) -> int:
     """Fills the zeroed `table` [features, FIELDS] for one frame, in the order of the sorted name `hashes`.
 
     Other names go into `others` [n, (start, stop, is a feature list)] while it has room. Returns how many did, or
@@ -196,16 +196,22 @@ def locate_one(data: Any, start: int, size: int, hashes: Any, table: Any, others
 
 
 @compiled
-def _position(hashes: Any, key: int) -> int:
+def _position(hashes: Integers, key: int) -> int:
+    """The place of `key` in the sorted `hashes`, or -1."""
     low, high = 0, len(hashes)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if hashes[middle] < key else (low, middle)
+        if hashes[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
     return low if low < len(hashes) and hashes[low] == key else -1
 
 
 @compiled
-def locate(data: Any, starts: Any, sizes: Any, hashes: Any, table: Any, others: Any) -> tuple[int, int]:
+def locate(
+    data: Bytes, starts: Integers, sizes: Integers, hashes: Integers, table: Integers, others: Integers
+) -> tuple[int, int]:
     """`locate_one` for many frames. Stops at the first that does not return 0: (its row, that result), or (-1, 0)."""
     for row in range(len(starts)):
         found = locate_one(data, starts[row], sizes[row], hashes, table[row], others)
@@ -215,7 +221,7 @@ def locate(data: Any, starts: Any, sizes: Any, hashes: Any, table: Any, others: 
 
 
 @compiled
-def extract(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> None:
+def extract(data: Bytes, column: Integers, kind: int, out: Bytes, step_lengths: Integers) -> None:
     """Writes the values of `column` [rows, FIELDS], all of one kind, end to end into `out`."""
     base, at, lengths_at = address_of(data), address_of(out), address_of(step_lengths)
     for row in range(len(column)):
@@ -229,7 +235,7 @@ def extract(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> N
 
 
 @compiled_brief
-def extract_briefly(data: Any, column: Any, kind: int, out: Any, step_lengths: Any) -> None:
+def extract_briefly(data: Bytes, column: Integers, kind: int, out: Bytes, step_lengths: Integers) -> None:
     extract(data, column, kind, out, step_lengths)
 
 

@@ -31,13 +31,15 @@ def sniff(path: str) -> tuple[str | None, bool]:
     if _begins_with_header(head):
         return None, True
     is_zlib = len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0
-    compression = "gzip" if head.startswith(b"\x1f\x8b\x08") else "zlib" if is_zlib else None
-    if compression is None:
+    if head.startswith(b"\x1f\x8b\x08"):
+        compression = "gzip"
+    elif is_zlib:
+        compression = "zlib"
+    else:
         return None, False
     with contextlib.suppress(_ZlibError):
-        return compression, _begins_with_header(
-            zlib.decompressobj(WINDOW_BITS[compression]).decompress(head, HEADER_BYTES)
-        )
+        inflated = zlib.decompressobj(WINDOW_BITS[compression]).decompress(head, HEADER_BYTES)
+        return compression, _begins_with_header(inflated)
     # Two bytes are too weak a signature to trust: a plain file with a damaged first length may have them.
     return "gzip" if compression == "gzip" else None, False
 

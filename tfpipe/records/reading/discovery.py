@@ -74,14 +74,17 @@ def missing_shards(paths: Paths, found: Sequence[FoundShard]) -> list[Fault]:
         if len(members) >= int(count):
             continue
         folder, prefix = posixpath.split(stem)
-        beside = filter(None, map(_SERIES.fullmatch, storage.names_in(folder)))
-        present = {int(m[2]) for m in beside if (m[1], m[3], m[4]) == (prefix, count, suffix)} | members.keys()
+        present = set(members)
+        for name in storage.names_in(folder):
+            match = _SERIES.fullmatch(name)
+            if match and match.group(1, 3, 4) == (prefix, count, suffix):
+                present.add(int(match[2]))
         if (missing := int(count) - len(present)) > 0:
-            # Some writers count from 1.
-            first = next(number for number in itertools.count(int(int(count) in present)) if number not in present)
-            path = f"{stem}-{first:0{min(map(len, members.values()))}}-of-{count}{suffix}"
+            lowest = 1 if int(count) in present else 0  # Some writers count from 1.
+            first = next(number for number in itertools.count(lowest) if number not in present)
+            digits = min(map(len, members.values()))
             others = f", as are {missing - 1} more of the {int(count)}" if missing > 1 else ""
-            faults.append(Fault(path, f"the file is missing{others}"))
+            faults.append(Fault(f"{stem}-{first:0{digits}}-of-{count}{suffix}", f"the file is missing{others}"))
     return faults
 
 
@@ -176,7 +179,7 @@ def _absolute(path: str) -> str:
 
 
 def _holds_a_data_set(folder: str) -> bool:
-    """A damaged one too."""
+    """Whether its manifest or its indexes show one, which may be damaged."""
     try:
         return storage.is_folder(folder) and (is_data_set(folder) or has_our_indexes(folder))
     except DamagedManifestError:
@@ -192,10 +195,10 @@ def _visible_names(folder: str) -> list[str]:
 def _refuse_if_incomplete(folder: str) -> None:
     parent, name = posixpath.split(folder.rstrip("/"))
     is_marked = storage.exists(storage.join(folder, INCOMPLETE))
-    if not is_marked and storage.is_remote(parent) == storage.is_remote(folder):
-        is_marked = storage.exists(storage.join(parent, INCOMPLETE)) and Path(name, MANIFEST) in interrupted_files(
-            parent
-        )
+    # The parent of a bucket's root is no path.
+    has_parent = storage.is_remote(parent) == storage.is_remote(folder)
+    if not is_marked and has_parent and storage.exists(storage.join(parent, INCOMPLETE)):
+        is_marked = Path(name, MANIFEST) in interrupted_files(parent)
     if is_marked:
         raise InputError(
             f"{folder} is marked {INCOMPLETE}: its writer was stopped, or is still at work. Write it again."

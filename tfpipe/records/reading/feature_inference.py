@@ -28,14 +28,14 @@ class _FeatureStatistics:
 
 class FeatureInference:
     def __init__(self) -> None:
-        self._tallies: dict[str, _FeatureStatistics] = {}
+        self._statistics: dict[str, _FeatureStatistics] = {}
         self._hashes, self._columns = wire.sorted_hashes([])
         self._records = 0
         self._all_examples = True
 
     def add(self, frames: Frames) -> None:
         done, new_names = 0, np.empty((MAX_FEATURES + 1, 3), np.int64)
-        while done < len(frames.sizes) and self._all_examples and len(self._tallies) <= MAX_FEATURES:
+        while done < len(frames.sizes) and self._all_examples and len(self._statistics) <= MAX_FEATURES:
             part = frames.select(slice(done, done + max(1, _TABLE_CELLS // max(1, len(self._hashes)))))
             table = np.zeros((len(part.sizes), len(self._hashes), wire.FIELDS), np.int64)
             row, found = wire.locate(*part, self._hashes, table, new_names)
@@ -53,26 +53,27 @@ class FeatureInference:
 
     @property
     def layout(self) -> Layout:
-        if not self._all_examples or not self._tallies:
+        if not self._all_examples or not self._statistics:
             return Layout.RAW
-        return Layout.SEQUENCE_EXAMPLE if any(tally.step_widths for tally in self._tallies.values()) else Layout.EXAMPLE
+        has_sequences = any(seen.step_widths for seen in self._statistics.values())
+        return Layout.SEQUENCE_EXAMPLE if has_sequences else Layout.EXAMPLE
 
     def features(self, place: str) -> dict[str, Feature]:
         if self.layout == Layout.RAW:
             return dict(RAW_FEATURES)
-        if len(self._tallies) > MAX_FEATURES:
+        if len(self._statistics) > MAX_FEATURES:
             raise InputError(f"{place}: there are over {MAX_FEATURES} features; name the ones to read in features=.")
         features = {}
-        for name, tally in sorted((self._name_of(key), tally) for key, tally in self._tallies.items()):
-            dtypes = [wire.KIND_NAMES[kind] for kind in sorted(tally.kinds)] or ["bytes"]
+        for name, seen in sorted((self._name_of(key), seen) for key, seen in self._statistics.items()):
+            dtypes = [wire.KIND_NAMES[kind] for kind in sorted(seen.kinds)] or ["bytes"]
             if len(dtypes) > 1:
                 raise InputError(
                     f"{place}: {name!r} is {dtypes[0]} in some records and {dtypes[1]} in others; "
                     "read such files apart, or name the other features in features=."
                 )
-            is_sequence = bool(tally.step_widths)
-            sizes = tally.step_widths if is_sequence else tally.counts
-            is_regular = len(sizes) == 1 and min(sizes) > 0 and (is_sequence or tally.records == self._records)
+            is_sequence = bool(seen.step_widths)
+            sizes = seen.step_widths if is_sequence else seen.counts
+            is_regular = len(sizes) == 1 and min(sizes) > 0 and (is_sequence or seen.records == self._records)
             inner = () if not is_regular or sizes == {1} else (min(sizes),)
             features[name] = Feature(dtypes[0], inner if is_regular and not is_sequence else (None, *inner))
             if is_sequence and not is_regular:
@@ -82,27 +83,26 @@ class FeatureInference:
     def _name_of(self, key: str) -> str:
         """A feature list keeps its suffix only where the context has taken its name."""
         name = key.removesuffix(LIST_SUFFIX)
-        return name if self._tallies[key].is_list and name not in self._tallies else key
+        return name if self._statistics[key].is_list and name not in self._statistics else key
 
     def _learn_names(self, data: np.ndarray, spans: np.ndarray) -> None:
         try:
             for start, stop, is_list in spans.tolist():
-                self._tallies[data[start:stop].tobytes().decode() + LIST_SUFFIX * is_list] = _FeatureStatistics(
-                    bool(is_list)
-                )
+                name = data[start:stop].tobytes().decode()
+                self._statistics[name + LIST_SUFFIX if is_list else name] = _FeatureStatistics(bool(is_list))
         except UnicodeDecodeError:
             self._all_examples = False
-        self._hashes, self._columns = wire.sorted_hashes(list(self._tallies))
+        self._hashes, self._columns = wire.sorted_hashes(list(self._statistics))
 
     def _count(self, table: np.ndarray) -> None:
         self._records += len(table)
         names = list(self._columns)
         for place in np.flatnonzero(table[:, :, [wire.KIND, wire.STEPS]].any(axis=(0, 2))):
-            tally, column = self._tallies[names[place]], table[:, place]
-            tally.kinds |= _extremes(column[column[:, wire.KIND] > 0, wire.KIND])
-            tally.step_widths |= _extremes(column[column[:, wire.STEPS] > 0, wire.FIRST])
-            tally.counts |= _extremes(column[:, wire.COUNT])
-            tally.records += len(column)
+            seen, column = self._statistics[names[place]], table[:, place]
+            seen.kinds |= _extremes(column[column[:, wire.KIND] > 0, wire.KIND])
+            seen.step_widths |= _extremes(column[column[:, wire.STEPS] > 0, wire.FIRST])
+            seen.counts |= _extremes(column[:, wire.COUNT])
+            seen.records += len(column)
 
 
 def _extremes(numbers: np.ndarray) -> set[int]:
@@ -110,11 +110,11 @@ def _extremes(numbers: np.ndarray) -> set[int]:
     return {int(numbers.min()), int(numbers.max())} if len(numbers) else set()
 
 
-# What a set of files holds: as their manifests say, and as is inferred for the files that none lists.
-
-
 class Schema:
-    """Whoever reads the unlisted files adds their records to `inference`."""
+    """What a set of files holds: as their manifests say, and as is inferred for the files that none lists.
+
+    Whoever reads the unlisted files adds their records to `inference`.
+    """
 
     def __init__(self, found: Sequence[FoundShard]) -> None:
         self.inference = FeatureInference()

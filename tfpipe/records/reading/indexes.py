@@ -15,6 +15,7 @@ from tfpipe.records.reading import storage
 from tfpipe.records.reading.compression import BrokenStreamError, uncompressed
 
 DALI_SUFFIX = ".idx"
+_RUN_RECORDS = 8192
 
 
 def stored_offsets(folder: str, shard: Shard) -> np.ndarray | None:
@@ -66,13 +67,8 @@ def _if_plausible(offsets: np.ndarray, raw_size: int) -> np.ndarray | None:
     return offsets if is_inside and (np.diff(offsets) >= FRAME_BYTES).all() else None
 
 
-# Reading a file from end to end, checking every frame and finding the way past damage.
-
-_RUN_RECORDS = 8192
-
-
 def scan(path: str, pieces: Iterable[bytes], offsets: np.ndarray | None = None) -> Iterator[Frames | Fault]:
-    """Runs of sound frames, each end to end in its buffer, and the faults between them.
+    """Reads a whole file: runs of sound frames, each end to end in its buffer, and the faults between them.
 
     Trusted `offsets` say where the record after a fault begins. Without them it is searched for.
     """

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -40,13 +40,13 @@ class LocalCache:
         self.is_short_of_room = False
         self._start_in_this_process()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return LocalCache, (self._folder,)
 
     def place(self, file: ShardFile, is_read_alone: bool) -> CachedShard | None:
-        """None for a compressed shard that there is no room for.
+        """Where to read the shard, copying it if need be. None for a compressed one that there is no room for.
 
-        One that `is_read_alone` may push the others out. A shuffle would only want those again at once.
+        A shard that `is_read_alone` may evict the others. Under a shuffle none does, as all are soon read again.
         """
         if not file.compression and not self._folder:
             return CachedShard(file.path)

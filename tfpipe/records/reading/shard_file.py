@@ -1,6 +1,5 @@
 """What is known of one file once it has been opened."""
 
-import collections
 import contextlib
 import logging
 from dataclasses import dataclass
@@ -38,7 +37,8 @@ class ShardFile:
         if self.known_checksum is not None:
             return self.known_checksum
         pieces = ChecksummedPieces(self.path)
-        collections.deque(pieces, maxlen=0)
+        for _ in pieces:
+            pass
         self.require_unchanged()
         return pieces.checksum
 
@@ -54,7 +54,7 @@ class ShardFile:
         ) from None
 
     def load_offsets(self) -> np.ndarray:
-        """Of a file that a manifest lists."""
+        """The offsets of a file that a manifest lists: from its index, or else from a scan."""
         assert self.found.shard
         offsets = indexes.stored_offsets(self.found.folder, self.found.shard)
         if offsets is None:

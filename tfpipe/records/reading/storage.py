@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from tfpipe._common.jit import compiled
-from tfpipe.records.codec.pointers import address_of
+from tfpipe.records.codec.pointers import Bytes, Integers, address_of
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -118,8 +118,9 @@ def _read_span(path: str, span: list[int], out: np.ndarray) -> int:
 
 
 @compiled
-def _read_local_spans(names: Any, spans: Any, out: Any, delivered: Any) -> None:
-    """From Python, each of these calls would wait for the GIL afterwards, for 5 ms if the consumer is busy."""
+def _read_local_spans(names: Bytes, spans: Integers, out: Bytes, delivered: Integers) -> None:
+    """Calls libc so as to give up the GIL once for all spans. With `os.preadv`, the thread would have to win it back
+    after each span, which takes up to 5 ms while the consumer runs Python."""
     file = -1
     for span in range(len(spans)):
         path = spans[span, 0]

@@ -24,7 +24,7 @@ _logger = logging.getLogger(__name__)
 _PARALLEL_READS = 8
 _BYTES_A_READER = 4 << 20
 _INFERENCE_BYTES = 256 << 20
-_WITNESSES = 4
+_WATCHED_FILES = 4
 
 
 class Store:
@@ -32,12 +32,12 @@ class Store:
         self.name, found = describe(paths), find_shards(paths)
         for fault in missing_shards(paths, found):
             _logger.warning("%s, so only a part of the data is read.", fault)
-        self.schema, self._copies = Schema(found), LocalCache()
+        self.schema, self._cache = Schema(found), LocalCache()
         is_remote = any(storage.is_remote(item.path) for item in found)
         listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, is_remote)
         unlisted = {at: open_unlisted(item, self.schema.inference) for at, item in enumerate(found) if not item.shard}
         self.files: list[ShardFile] = [file or unlisted[at][0] for at, file in enumerate(listed)]
-        self._witnesses = _witnesses(self.files)
+        self._watched = _files_to_watch(self.files)
         # The number of each file's first record, then the total.
         self.firsts = [0, *itertools.accumulate(file.records for file in self.files)]
         self.raw_size = sum(file.raw_size for file in self.files)
@@ -51,7 +51,7 @@ class Store:
 
     def cached_in(self, folder: PathLike) -> Self:
         store = copy.copy(self)
-        store._copies = LocalCache(folder)
+        store._cache = LocalCache(folder)
         return store
 
     def offsets(self, file: int) -> np.ndarray:
@@ -72,8 +72,8 @@ class Store:
         return Fault(self.files[file].path, problem, record, int(self.offsets(file)[record]))
 
     def require_unchanged(self) -> None:
-        """For a reader in another process, of which it is not known which files it has read."""
-        for file in self._witnesses:
+        """Checks the data set as a whole, for when another process reads it and the files that it read are unknown."""
+        for file in self._watched:
             file.require_unchanged()
 
     def read_one(self, number: int) -> np.ndarray:
@@ -81,7 +81,7 @@ class Store:
         at = bisect.bisect_right(self.firsts, number) - 1
         file = self.files[at]
         try:
-            place = self._has_offsets[at] and self._copies.place(file, True)
+            place = self._has_offsets[at] and self._cache.place(file, True)
             if place and not storage.is_remote(place.path):
                 start = self._offsets.item(number + at)
                 size = self._offsets.item(number + at + 1) - start
@@ -110,7 +110,7 @@ class Store:
             for file in touched:
                 file.require_unchanged(error)
             raise
-        for file in _witnesses([file for file in touched if not self._copies.holds(file)]):
+        for file in _files_to_watch([file for file in touched if not self._cache.holds(file)]):
             file.require_unchanged()
         rows = np.empty_like(order)
         rows[order] = np.arange(len(order))
@@ -120,7 +120,7 @@ class Store:
         starts, sizes = self.places(numbers, files)
         frames = Frames.empty(sizes)
         # Readers that share a shard without a copy would each inflate it from its start.
-        most = min(_PARALLEL_READS, touched if self._copies.is_short_of_room else len(numbers))
+        most = min(_PARALLEL_READS, touched if self._cache.is_short_of_room else len(numbers))
         readers = max(1, min(len(frames.data) // _BYTES_A_READER, most))
         parts = [slice(len(numbers) * at // readers, len(numbers) * (at + 1) // readers) for at in range(readers)]
 
@@ -135,15 +135,18 @@ class Store:
         return frames
 
     def _fetch(self, numbers: np.ndarray, files: np.ndarray, starts: np.ndarray, frames: Frames, alone: bool) -> None:
+        """Fills and checks `frames`, with one read for each run of neighbours in a file."""
+        # Adding the file's number breaks a run where the file changes.
         run_starts = _run_starts(numbers + files, 1)
         touched, run_files = np.unique(files[run_starts], return_inverse=True)
-        places = [self._copies.place(self.files[file], alone) for file in touched.tolist()]
+        places = [self._cache.place(self.files[file], alone) for file in touched.tolist()]
         offsets = starts[run_starts] + np.array([place.offset if place else 0 for place in places])[run_files]
         sizes = np.add.reduceat(frames.sizes, run_starts)
         spans = np.stack([run_files, offsets, sizes, frames.starts[run_starts]], axis=1)
-        for at in (at for at, place in enumerate(places) if not place):
-            inflate_spans(self.files[touched[at]], spans[spans[:, 0] == at, 1:], frames.data)
-            spans = spans[spans[:, 0] != at]
+        for at, place in enumerate(places):
+            if place is None:
+                inflate_spans(self.files[touched[at]], spans[spans[:, 0] == at, 1:], frames.data)
+                spans = spans[spans[:, 0] != at]
         delivered = storage.read_spans([place.path if place else "" for place in places], spans, frames.data)
         if len(short := np.flatnonzero(delivered < spans[:, 2])):
             end = spans[short[0], 3] + delivered[short[0]]
@@ -151,7 +154,7 @@ class Store:
         else:
             row, finding = framing.first_unsound(*frames)
         if finding != framing.SOUND:
-            cached = self._copies.discard(self.files[files[row]])
+            cached = self._cache.discard(self.files[files[row]])
             where = f" in the cached copy {cached}, which is now removed" if cached else ""
             raise self.fault(int(numbers[row]), FINDINGS[finding] + where).error()
 
@@ -174,10 +177,12 @@ def _run_starts(values: np.ndarray, step: int) -> np.ndarray:
     return is_start.nonzero()[0]
 
 
-def _witnesses(files: Sequence[ShardFile]) -> list[ShardFile]:
-    """The files to look at for a change, since each look waits for the GIL: one of each folder, and a few others.
+def _files_to_watch(files: Sequence[ShardFile]) -> list[ShardFile]:
+    """The few files that are checked for a change, since each check waits for the GIL.
 
-    One is enough to notice tfpipe's writer, which removes all old shards before the first new one appears.
+    One of each folder is enough to notice tfpipe's writer, which removes all old shards before the first new one
+    appears. Some others, evenly spaced, may notice another program.
     """
-    chosen = [*{file.path.rpartition("/")[0]: file for file in files}.values(), *files[:: len(files) // _WITNESSES + 1]]
+    last_of_folder = {file.path.rpartition("/")[0]: file for file in files}
+    chosen = [*last_of_folder.values(), *files[:: len(files) // _WATCHED_FILES + 1]]
     return list({file.path: file for file in chosen}.values())

@@ -20,6 +20,7 @@ _RUN_RECORDS = 4096
 _INFERENCE_RECORDS = 1000
 _INFERENCE_BYTES = 32 << 20
 _SHAPE_FEATURE = Feature("int64", (None,))
+_BYTES_TYPES = (bytes, bytearray, memoryview)
 
 
 class Encoder:
@@ -105,7 +106,7 @@ class Encoder:
             raise InputError(f"record {number} {error}.") from None
 
     def _flush(self, rows: int) -> Frames:
-        columns = {name + end: column for name, buffer in self._buffers.items() for end, column in buffer.take()}
+        columns = {name + suffix: column for name, buffer in self._buffers.items() for suffix, column in buffer.take()}
         frames = encode(columns, rows)
         if frames.sizes.max() - FRAME_BYTES > MAX_PAYLOAD_BYTES:
             number = self._encoded + frames.sizes.argmax()
@@ -163,7 +164,7 @@ class _Buffer:
         self._parts = rows if self._plain_types else [rows.reshape(-1).view(np.uint8)]  # type: ignore[assignment]
 
     def take(self) -> Iterator[tuple[str, Column]]:
-        """Each column with what its name adds to the feature's."""
+        """Empties the buffer into columns, each with its suffix to the feature's name."""
         parts, counts, shapes = self._parts, np.array(self._counts, np.int64), np.array(self._shapes, np.int64)
         self._parts, self._counts, self._shapes = [], [], []
         if self._dtype is None:
@@ -206,6 +207,7 @@ def _row_count(columns: Mapping[str, Any]) -> int:
 
 
 def _copied_head(examples: Iterator[Any]) -> list[Any]:
+    """The first records, from which features are inferred. They are copied, since a generator may reuse its arrays."""
     head: list[Any] = []
     size = 0
     for example in itertools.islice(examples, _INFERENCE_RECORDS):
@@ -221,20 +223,15 @@ def _copied_head(examples: Iterator[Any]) -> list[Any]:
 def _snapshot(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_snapshot(item) for item in value] if value and hasattr(value[0], "__len__") else list(value)
-    return (
-        bytes(value) if isinstance(value, memoryview) else copy.deepcopy(value) if hasattr(value, "__len__") else value
-    )
+    if isinstance(value, memoryview):
+        return bytes(value)
+    return copy.deepcopy(value) if hasattr(value, "__len__") else value
 
 
 def _rough_size(value: Any) -> int:
     if isinstance(value, (list, tuple)):
         return len(value) * _rough_size(value[0]) if value else 0
     return len(value) if isinstance(value, (str, bytes, bytearray)) else getattr(value, "nbytes", 8)
-
-
-# Users' values to arrays of a feature's dtype, with no silent change; and the features that values imply.
-
-_BYTES_TYPES = (bytes, bytearray, memoryview)
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -266,11 +263,12 @@ def has_own_dtype(value: Any) -> bool:
 def implied_feature(values: Sequence[Any]) -> Feature:
     """From one feature's values in the first few records."""
     arrays = [(as_array(value), has_own_dtype(value)) for value in values]
-    first, is_typed = next(
-        ((array, typed) for array, typed in arrays if array.size or _is_typed(array, typed)), arrays[0]
-    )
+    # An empty list says nothing of the dtype, but an empty NumPy array does.
+    telling = ((array, typed) for array, typed in arrays if array.size or (typed and array.dtype != object))
+    first, is_typed = next(telling, arrays[0])
     if first.dtype == object or first.dtype.kind in "SUT":
-        item = first.flat[0] if first.size else b"" if first.dtype.kind == "S" else ""
+        blank = b"" if first.dtype.kind == "S" else ""
+        item = first.flat[0] if first.size else blank
         if not isinstance(item, (str, *_BYTES_TYPES)):
             raise InputError(f"holds {_describe(item)}; a value is a number, str, bytes, or an array or list of them")
         return Feature("string" if isinstance(item, str) else "bytes", first.shape)
@@ -280,6 +278,7 @@ def implied_feature(values: Sequence[Any]) -> Feature:
 
 
 def to_numbers(value: Any, feature: Feature, declared: bool) -> np.ndarray:
+    """The value as an array of the feature's dtype. A conversion that would change it is refused."""
     array, dtype = as_array(value), feature.numpy_dtype
     if array.dtype == dtype or not array.size:
         return array.astype(dtype, copy=False)
@@ -322,10 +321,6 @@ def check_names(example: Any, features: Mapping[str, Feature]) -> None:
         raise InputError(f"lacks {missing[0]!r}; every record needs {', '.join(features)}")
     if extra := [name for name in example if name not in features]:
         raise InputError(f"has {extra[0]!r}, which is not among the features ({', '.join(features)})")
-
-
-def _is_typed(empty: np.ndarray, typed: bool) -> bool:
-    return typed and empty.dtype != object
 
 
 def _lost_integers(value: Any, array: np.ndarray) -> bool:

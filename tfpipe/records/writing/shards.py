@@ -19,7 +19,8 @@ from tfpipe.records.reading.compression import WINDOW_BITS
 from tfpipe.records.writing.examples import Encoder, Examples
 from tfpipe.records.writing.staging import Staging
 
-# One shard file and its index.
+MAX_SHARDS = 99_999
+_COPY_BYTES = 1 << 20
 
 # Bytes of a shard in order, and the sizes of the frames that begin in them or later.
 EncodedFrames = tuple[np.ndarray, np.ndarray]
@@ -51,12 +52,6 @@ def save_shard(folder: Path, index: int, count: int, pieces: Iterable[EncodedFra
         shard = Shard(name, len(offsets) - 1, file.tell(), int(offsets[-1]), checksum)
     write_whole(folder / shard.index_name, offsets.astype(INDEX_ENTRY).tobytes())
     return shard
-
-
-# Examples to a data set.
-
-MAX_SHARDS = 99_999
-_COPY_BYTES = 1 << 20
 
 
 def write(
@@ -112,12 +107,13 @@ def _cuts(offsets: np.ndarray, shards: int | None, shard_mib: float) -> np.ndarr
     """The record at which each shard begins, then the number of records."""
     records, size = len(offsets) - 1, offsets[-1]
     if shards is not None:
-        return -(np.arange(shards + 1) * -records // shards)
+        return (np.arange(shards + 1) * records + shards - 1) // shards
     count = min(math.ceil(size / (shard_mib * 2**20)), records, MAX_SHARDS)
     return np.unique(np.searchsorted(offsets, np.linspace(0, size, max(count, 1) + 1)))
 
 
 def _cut_tail(spool: IO[bytes], offsets: np.ndarray) -> Iterator[EncodedFrames]:
+    """Gives the spool's frames from `offsets[0]` to its end, their sizes first, and then cuts them off it."""
     buffer = np.empty(_COPY_BYTES, np.uint8)
     yield buffer[:0], np.diff(offsets)
     spool.seek(offsets[0])

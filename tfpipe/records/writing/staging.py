@@ -156,14 +156,16 @@ def interrupted_files(folder: str) -> set[Path]:
     try:
         files = {Path(name) for name in json.loads(storage.read_bytes(marker, storage.size_of(marker)))["files"]}
     except (ValueError, LookupError, TypeError, RecursionError):
-        files = {Path()}
-    if not all(len(file.parts) <= 2 and file.parts[:1] not in (("..",), ("/",)) and _is_ours(file) for file in files):
+        files = None
+    if files is None or not all(map(_is_ours, files)):
         raise InputError(f"{marker} marks the folder as unfinished, and is not tfpipe's; choose another folder.")
     return files
 
 
 def _is_ours(file: Path) -> bool:
-    return file.name == MANIFEST or file.name.startswith("part-")
+    """Whether a relative path could be a file of the data set, or of one of its splits."""
+    is_inside = len(file.parts) <= 2 and file.parts[:1] not in (("..",), ("/",))
+    return is_inside and (file.name == MANIFEST or file.name.startswith("part-"))
 
 
 def _stamp_apart(new: Path, old: Path) -> None:

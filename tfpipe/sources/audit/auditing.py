@@ -25,8 +25,6 @@ from tfpipe.sources.problems import MAX_PIXELS, FileError, Problem, warning
 from tfpipe.sources.sample import Sample
 from tfpipe.splits import TRAIN, split_of
 
-# Images that show the same picture, also after resizing or saving again.
-
 Thumbnail = NDArray[np.uint8]
 
 _SIDE = 48
@@ -34,43 +32,6 @@ _BANDS = 8
 _MOST_RIVALS = 64  # Pages of one form share their hashes, and comparing them all would take quadratic time.
 _MOST_LEVELS_APART = 16
 _MOST_MEAN_DIFFERENCE = 0.1  # As a share of the picture's contrast, so that two nearly blank pages stay apart.
-
-
-def thumbnail(image: Image) -> Thumbnail:
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    return np.asarray(cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA), np.uint8)
-
-
-def find_copies(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int]]:
-    """(original, copy) by position; the original is the first image to show the picture."""
-    originals: dict[tuple[int, bytes], list[int]] = {}
-    for position, picture in enumerate(thumbnails):
-        keys = list(enumerate(_hashes(picture)))
-        rivals = sorted({rival for key in keys for rival in originals.get(key, [])[-_MOST_RIVALS:]})
-        original = next((rival for rival in rivals if _are_alike(thumbnails[rival], picture)), None)
-        if original is None:
-            for key in keys:
-                originals.setdefault(key, []).append(position)
-        else:
-            yield original, position
-
-
-def _hashes(picture: Thumbnail) -> list[bytes]:
-    """Several hashes of the light and dark parts, at least one of which survives saving again, and one of it all."""
-    coarse = cv2.resize(picture, (16, 16), interpolation=cv2.INTER_AREA).ravel()
-    # A fixed scatter, so that no hash sees only a page's blank margin.
-    bits = (coarse > coarse.mean())[np.arange(256) * 101 % 256]
-    return [*(band.tobytes() for band in np.packbits(bits).reshape(_BANDS, -1)), picture.tobytes()]
-
-
-def _are_alike(first: Thumbnail, second: Thumbnail) -> bool:
-    if cv2.norm(first, second, cv2.NORM_INF) > _MOST_LEVELS_APART:
-        return False
-    return bool(cv2.norm(first, second, cv2.NORM_L1) / first.size <= _MOST_MEAN_DIFFERENCE * first.std())
-
-
-# The audit.
-
 _BIN_EDGES: dict[str, list[float]] = {
     "text_size_px": [0, MIN_TEXT_PX, 12, 16, 24, 32, 48, 64, 128, np.inf],
     "angle_degrees": [-90, -60, -30, -15, -5, 5, 15, 30, 60, 90],
@@ -162,7 +123,7 @@ def measures(sample: Sample) -> dict[str, FloatArray]:
     # A narrow character or a short word is taller than wide without being turned.
     is_short = np.array([0 < len(text) <= 2 for text in sample.texts], bool)
     degrees = np.degrees(radians) + 90 * ((height > 2 * width) & ~is_short).astype(np.float32)
-    return dict(zip(_BIN_EDGES, (short, (degrees + 90) % 180 - 90, long / np.maximum(short, 1e-6)), strict=True))
+    return {"text_size_px": short, "angle_degrees": (degrees + 90) % 180 - 90, "aspect": long / np.maximum(short, 1e-6)}
 
 
 def _decode_all(
@@ -192,6 +153,39 @@ def _decode(sample: Sample) -> tuple[tuple[int, int], Thumbnail] | Problem:
     return (image.shape[0], image.shape[1]), thumbnail(image)
 
 
+def thumbnail(image: Image) -> Thumbnail:
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    return np.asarray(cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def find_copies(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int]]:
+    """(original, copy) by position, also where the copy was resized or saved again. The earlier is the original."""
+    originals: dict[tuple[int, bytes], list[int]] = {}
+    for position, picture in enumerate(thumbnails):
+        keys = list(enumerate(_hashes(picture)))
+        rivals = sorted({rival for key in keys for rival in originals.get(key, [])[-_MOST_RIVALS:]})
+        original = next((rival for rival in rivals if _are_alike(thumbnails[rival], picture)), None)
+        if original is None:
+            for key in keys:
+                originals.setdefault(key, []).append(position)
+        else:
+            yield original, position
+
+
+def _hashes(picture: Thumbnail) -> list[bytes]:
+    """Several hashes of the light and dark parts, at least one of which survives saving again, and one of it all."""
+    coarse = cv2.resize(picture, (16, 16), interpolation=cv2.INTER_AREA).ravel()
+    # A fixed scatter, so that no hash sees only a page's blank margin.
+    bits = (coarse > coarse.mean())[np.arange(256) * 101 % 256]
+    return [*(band.tobytes() for band in np.packbits(bits).reshape(_BANDS, -1)), picture.tobytes()]
+
+
+def _are_alike(first: Thumbnail, second: Thumbnail) -> bool:
+    if cv2.norm(first, second, cv2.NORM_INF) > _MOST_LEVELS_APART:
+        return False
+    return bool(cv2.norm(first, second, cv2.NORM_L1) / first.size <= _MOST_MEAN_DIFFERENCE * first.std())
+
+
 def _copy_warning(original: Entry, copy: Entry) -> Problem:
     if len({(entry.source, split_of(entry.sample) or TRAIN) for entry in (original, copy)}) > 1:
         message = f"looks the same as {original.path} of another split, which flatters the score; remove one."
@@ -204,15 +198,14 @@ def _histograms(entries: list[Entry]) -> dict[str, list[dict[str, Any]]]:
     for entry in entries:
         for name, measure in measures(entry.sample).items():
             values[name].append(measure[~entry.sample.ignore])
-    return {
-        name: [
+    histograms = {}
+    for name, edges in _BIN_EDGES.items():
+        counts, _ = np.histogram(np.concatenate(values[name]), edges)
+        histograms[name] = [
             {"from": low, "to": high if np.isfinite(high) else None, "boxes": int(count)}
-            for (low, high), count in zip(
-                pairwise(edges), np.histogram(np.concatenate(values[name]), edges)[0], strict=True
-            )
+            for (low, high), count in zip(pairwise(edges), counts, strict=True)
         ]
-        for name, edges in _BIN_EDGES.items()
-    }
+    return histograms
 
 
 def _plain(problem: Problem) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """An audit as a person reads it: as text, and as a sheet of the worst cases."""
 
 import heapq
+import math
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
@@ -18,14 +19,23 @@ from tfpipe.sources.box_counts import BoxKind, box_kinds
 from tfpipe.sources.images import check_picture_name, read_image, refuse_to_overwrite, write_image
 from tfpipe.sources.problems import counted, listing, place, printable
 
-# An audit as a person reads it.
-
 _TITLES = {
     "text_size_px": "Text size (short side, px)",
     "angle_degrees": "Angle (degrees counter-clockwise)",
     "aspect": "Aspect (long side over short)",
 }
 _BAR_CHARACTERS = 40
+_COLUMNS = 4
+_TILE_WIDTH, _TILE_HEIGHT, _CAPTION_HEIGHT, _GAP = 384, 256, 40, 8
+_BACKGROUND = (32, 32, 32)
+_MOST_FLAWS, _MOST_COPIES = 12, 2
+_MOST_ZOOM = 6
+_EXTREMES = (
+    ("text_size_px", -1, "smallest text: {:.0f} px"),
+    ("text_size_px", 1, "largest text: {:.0f} px"),
+    ("aspect", 1, "longest box: {:.0f} to 1"),
+    ("angle_degrees", 1, "most turned: {:.0f} degrees"),
+)
 
 
 def as_text(audit: Audit) -> str:
@@ -49,24 +59,9 @@ def _histogram(title: str, bins: list[dict[str, Any]]) -> str:
     lines = [title]
     for bin in bins:
         span = f"{bin['from']:g} and up" if bin["to"] is None else f"{bin['from']:g} to {bin['to']:g}"
-        bar = "#" * -(-bin["boxes"] * _BAR_CHARACTERS // most)
+        bar = "#" * math.ceil(bin["boxes"] * _BAR_CHARACTERS / most)
         lines.append(f"  {span:>10} {bin['boxes']:>8,} {bar}".rstrip())
     return "\n".join(lines)
-
-
-# A sheet of an audit's worst cases: flawed boxes, repeated images, and the boxes least like the others.
-
-_COLUMNS = 4
-_TILE_WIDTH, _TILE_HEIGHT, _CAPTION_HEIGHT, _GAP = 384, 256, 40, 8
-_BACKGROUND = (32, 32, 32)
-_MOST_FLAWS, _MOST_COPIES = 12, 2
-_MOST_ZOOM = 6
-_EXTREMES = (
-    ("text_size_px", -1, "smallest text: {:.0f} px"),
-    ("text_size_px", 1, "largest text: {:.0f} px"),
-    ("aspect", 1, "longest box: {:.0f} to 1"),
-    ("angle_degrees", 1, "most turned: {:.0f} degrees"),
-)
 
 
 class _Case(NamedTuple):
@@ -78,12 +73,16 @@ class _Case(NamedTuple):
 
 
 def save_worst_cases(audit: Audit, path: PathLike) -> None:
-    """The box in question is red, other usable boxes are green, and ignored ones grey."""
+    """Draws flawed boxes, repeated images, and the boxes least like the others, on one sheet.
+
+    The box in question is red, other usable boxes are green, and ignored ones grey.
+    """
     check_picture_name(path)
     refuse_to_overwrite(path, (entry.sample for entry in audit.entries))
     cases = [*_flaws(audit), *_copies(audit), *_extremes(audit), *_fullest(audit)]
     step_x, step_y = _TILE_WIDTH + _GAP, _TILE_HEIGHT + _CAPTION_HEIGHT + _GAP
-    sheet = PIL.Image.new("RGB", (_COLUMNS * step_x + _GAP, -(-len(cases) // _COLUMNS) * step_y + _GAP), "white")
+    rows = math.ceil(len(cases) / _COLUMNS)
+    sheet = PIL.Image.new("RGB", (_COLUMNS * step_x + _GAP, rows * step_y + _GAP), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     for position, case in enumerate(cases):
         left, top = position % _COLUMNS * step_x + _GAP, position // _COLUMNS * step_y + _GAP
@@ -129,14 +128,14 @@ def _fullest(audit: Audit) -> Iterator[_Case]:
 def _tile(case: _Case) -> Image:
     sample, kinds = case.entry.sample, box_kinds(case.entry.sample.quads, case.entry.sample.ignore, case.entry.size)
     tile_size = np.array([_TILE_WIDTH, _TILE_HEIGHT])
-    # A box outside the image is shown with the image, to tell how far off it is.
-    shown = np.array([(0, 0), case.entry.size[::-1]], np.float32)
-    margin = 1.02
-    if case.box is not None:
-        is_outside = kinds[case.box] == BoxKind.OUTSIDE
-        shown, margin = (
-            (np.vstack([shown, sample.quads[case.box]]), 1.1) if is_outside else (sample.quads[case.box], 1.6)
-        )
+    whole_image = np.array([(0, 0), case.entry.size[::-1]], np.float32)
+    if case.box is None:
+        shown, margin = whole_image, 1.02
+    elif kinds[case.box] == BoxKind.OUTSIDE:
+        # With the image, to tell how far off the box is.
+        shown, margin = np.vstack([whole_image, sample.quads[case.box]]), 1.1
+    else:
+        shown, margin = sample.quads[case.box], 1.6
     zoom = min(_MOST_ZOOM, float((tile_size / (margin * np.ptp(shown, axis=0) + 1e-6)).min()))
     shift = tile_size / 2 - zoom * (shown.min(axis=0) + shown.max(axis=0)) / 2
     image = read_image(sample.image)

@@ -30,8 +30,8 @@ class ImageMatch(NamedTuple):
 
 class _Folder(NamedTuple):
     parts: tuple[str, ...]
-    telling: tuple[str, ...]
-    """The parts but for `images`, `labels` and their like, which differ between an image and its labels."""
+    distinctive: tuple[str, ...]
+    """The parts without `images`, `labels` and their like, which differ between an image and its labels."""
     splits: frozenset[str]
 
 
@@ -45,8 +45,8 @@ class ImageIndex:
         self._by_ending: dict[tuple[str, ...], list[Path]] = {}
         for image in locations.images:
             stem = _key(image.stem)
-            telling = self._folder_of(image).telling
-            keys = [(*telling[start:], stem) for start in range(len(telling) + 1)]
+            distinctive = self._folder_of(image).distinctive
+            keys = [(*distinctive[start:], stem) for start in range(len(distinctive) + 1)]
             keys.append((_UPLOADED, _DROPPED_ON_UPLOAD.sub("", stem.strip().replace(" ", "_"))))
             if original := _before_upload(stem):
                 keys.append(("", original))
@@ -58,29 +58,29 @@ class ImageIndex:
         home = self._folder(page.file.parts[self._label_depth : -1])
         *folders, name = _path_parts(page.image)
         named = self._folder(tuple(folders))
-        searches = [(home.telling + named.telling, name)] if name else []
+        searches = [(home.distinctive + named.distinctive, name)] if name else []
         if by_file_name:
             stem = page.file.stem
             own_names = dict.fromkeys((stem, _LABEL_AFFIXES.sub("", stem), _CTW1500_PADDING.sub("", stem)))
-            searches = [(home.telling, own_name) for own_name in own_names] + searches
+            searches = [(home.distinctive, own_name) for own_name in own_names] + searches
             splits = home.splits or named.splits
         else:
             splits = named.splits or splits_named([page.file.stem]) or home.splits
         refused: list[Path] = []
         is_upload = bool(_UPLOAD_FOLDER.search(page.image))
-        for telling, wanted in searches:
-            for images in self._candidates(telling, wanted, is_upload):
+        for distinctive, wanted in searches:
+            for images in self._candidates(distinctive, wanted, is_upload):
                 fitting = [image for image in images if not self._is_foreign(image, home, splits)]
                 if fitting:
                     return ImageMatch(self._best(fitting, home, named, splits, (name, wanted)), [])
                 refused = images
         return ImageMatch([], refused)
 
-    def _candidates(self, telling: tuple[str, ...], name: str, is_upload: bool) -> Iterator[list[Path]]:
+    def _candidates(self, distinctive: tuple[str, ...], name: str, is_upload: bool) -> Iterator[list[Path]]:
         """The images of that name, with or without its suffix: first those whose path ends most like this one."""
         stem, suffix = os.path.splitext(key := _key(name))  # noqa: PTH122
         stem = stem if suffix in IMAGE_SUFFIXES else key
-        endings = [(*telling[start:], stem) for start in range(len(telling) + 1)]
+        endings = [(*distinctive[start:], stem) for start in range(len(distinctive) + 1)]
         if original := _before_upload(stem, is_upload):
             endings += [(_UPLOADED, original), (original,)]
         for ending in (*endings, ("", stem)):
@@ -90,7 +90,7 @@ class ImageIndex:
     def _is_foreign(self, image: Path, home: _Folder, splits: frozenset[str]) -> bool:
         """`img_1.jpg` is in the training set and in the test set, and one's labels must not land on the other."""
         folder = self._folder_of(image)
-        is_at_home = self._share_a_root and folder.telling == home.telling
+        is_at_home = self._share_a_root and folder.distinctive == home.distinctive
         return not is_at_home and are_other_splits(splits, folder.splits)
 
     def _best(
@@ -104,7 +104,7 @@ class ImageIndex:
             return (
                 folder.parts == home.parts + named.parts,
                 len(os.path.commonprefix([folder.parts, home.parts])),  # noqa: RUF071
-                folder.telling == home.telling,
+                folder.distinctive == home.distinctive,
                 bool(folder.splits & splits),
                 _key(image.name) in map(_key, names),
                 image.name in names or image.stem in names,

@@ -42,7 +42,7 @@ def unquoted(text: str) -> str:
 
 
 def _has_a_text(row: Row) -> bool:
-    """And not the rest of a quad that has a word among its numbers, or four points written as `x,y x,y`."""
+    """Whether a text follows the four numbers, and not the rest of a broken quad or of points written `x,y x,y`."""
     text = row.after(4)
     has_pairs = row.separator != "," and "," in row.text.removesuffix(text)
     return not has_pairs and (_is_quoted(text) or count_numbers(text) < 2)

@@ -1,4 +1,7 @@
-"""A PDF with a text layer: each page is drawn as an image, and its characters give the boxes of its words."""
+"""A PDF with a text layer: each page is drawn as an image, and its characters give the boxes of its words.
+
+Until they are moved to the image's pixels, lengths are points and y runs upwards.
+"""
 
 import contextlib
 import ctypes
@@ -20,8 +23,6 @@ from tfpipe.east.types import Image
 from tfpipe.sources.parsing.page import Page, Shape
 from tfpipe.sources.problems import MAX_PDF_CHARACTERS, MAX_PDF_PAGE_PIXELS, MAX_PDF_PAGES, FileError, error, warning
 
-# The characters of a PDF's page, joined into words with boxes. Lengths are points, and y runs upwards.
-
 Doubles: TypeAlias = NDArray[np.float64]
 
 _MARGIN_CAPS = 0.15
@@ -33,6 +34,15 @@ _FLAT_CAPITALS = list("BDEFHIKLMNPRTUVWXYZ")
 _LEADER = re.compile(r"[.·…‥․]{3,}|…{2,}|_{2,}|-{3,}")  # noqa: RUF001
 _LEADER_SIGNS = list("._·…")
 _SQUARE = np.array([(-0.5, 0.5), (0.5, 0.5), (0.5, -0.5), (-0.5, -0.5)])
+_PIXELS_A_POINT = 150 / 72
+_SMALL_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
+_PICTURE_FONT = re.compile(rb"(?i)bar.?code|[23].?of.?[59]|code.?(39|93|128)|idautomation|dings|dingbat")
+_LEAST_CONTRAST = 16
+_LEAST_REGION_PX = 5
+_LEAST_SEGMENTS_A_LETTER = 8
+
+# PDFium must not be entered from two threads at once, even for different documents.
+_PDFIUM = threading.RLock()
 
 
 class Characters(NamedTuple):
@@ -146,19 +156,6 @@ def corners(left: float, bottom: float, right: float, top: float) -> Doubles:
 def _joined(letters: NDArray[np.str_]) -> str:
     """PDFium gives a letter beyond U+FFFF as two surrogates."""
     return "".join(letters).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-# Pages and their characters, read with PDFium.
-
-_PIXELS_A_POINT = 150 / 72
-_SMALL_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
-_PICTURE_FONT = re.compile(rb"(?i)bar.?code|[23].?of.?[59]|code.?(39|93|128)|idautomation|dings|dingbat")
-_LEAST_CONTRAST = 16
-_LEAST_REGION_PX = 5
-_LEAST_SEGMENTS_A_LETTER = 8
-
-# PDFium must not be entered from two threads at once, even for different documents.
-_PDFIUM = threading.RLock()
 
 
 def read(file: Path) -> Iterator[Page]:

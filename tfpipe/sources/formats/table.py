@@ -46,7 +46,7 @@ class Format:
     mark: str = ""
     """A pattern that the start of such a file holds."""
     claims: Callable[[Row], bool] | None = None
-    """Or whether a line looks like one of its boxes."""
+    """For a format without a mark: whether a line looks like one of its boxes."""
     holds_images: bool = False
     """Its files need no images beside them."""
 

@@ -54,7 +54,10 @@ def _is_convex(values: list[float]) -> bool:
 
 
 def _lie_in_box(box: list[float], points: np.ndarray) -> bool:
-    """And so that the box is no pair of corners: the points fill it, or its size would be a spike in the outline."""
+    """Whether these are key points in a box, and the box's four numbers are not two more corners of a polygon.
+
+    For that the points must fill the box, or its size, read as a corner, must lie far from them.
+    """
     centre, size = np.reshape(box, (2, 2))
     points = points[points.any(axis=1)]  # A hidden point is written as zeros.
     if not len(points):

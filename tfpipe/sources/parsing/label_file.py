@@ -26,20 +26,38 @@ from tfpipe.sources.problems import (
 
 _LINE_BREAK = re.compile(r"\r\n?")
 _LINE_ATTRIBUTE = " line"  # With a space, so that no real attribute can have the name.
+_LINE = re.compile(r".*\n?")
+# The mark after the first field, which may be quoted or have a decimal comma.
+_SEPARATOR = re.compile(r'(?:"[^"]*"|[^\s,;]*(?:,\d+(?= *[;\t]))?)[^\S\t]*([,;\t])')
+_DIGITS = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+# Where commas do not separate they are decimal, but 1,234 could be either and so is no number.
+# Nor is 1.234 between semicolons, which come from countries that write thousands so.
+_DIGITS_OR_COMMA = rf"(?:{_DIGITS}|[-+]?(?![1-9]\d{{0,2}},\d{{3}}(?!\d))\d+,\d+)"
+_LEADING_NUMBERS = {
+    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{MAX_NUMBERS_A_LINE}}}+"),
+    ";": re.compile(
+        rf"(?:\s*+(?![1-9]\d?\.\d{{3}}\s*(?:;|$)){_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{MAX_NUMBERS_A_LINE}}}+"
+    ),
+    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{MAX_NUMBERS_A_LINE}}}+"),
+}
+_FIELD_BREAK = re.compile(r'[\s,;"]+')
+_NUMBER = re.compile(_DIGITS)
+_THOUSANDS = re.compile(r'"?\d{1,3}[.,\s]\d{3}"?(?:[,;\s]|$)')
+_COLUMN_NAME = re.compile(r"(?i)[xy]_?(\d|min|max)?|[wh]|width|height|left|top|right|bottom")
+_USUAL_COLUMNS = re.compile(
+    r"(?i)(x\d,y\d,){4}|(x\d,y\d|xmin,ymin|left,top),(x\d,y\d|xmax,ymax|right,bottom),(?![xy]\d)"
+    r"|class(id)?,(x|cx|xcenter),(y|cy|ycenter),w(idth)?,h(eight)?,"
+)
 
 
 def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     try:
-        check_size(file.stat().st_size, file, limit)
+        if (size := file.stat().st_size) > limit:
+            message = f"has {size:,} bytes, over the limit of {limit >> 20} MiB for such a label file; split it."
+            raise FileError("over-limit", file, None, message)
         return file.read_bytes()
     except OSError as error:
         raise FileError("unreadable-file", file, None, f"cannot be opened ({error.strerror}).") from None
-
-
-def check_size(size: int, file: PathLike, limit: int) -> None:
-    if size > limit:
-        message = f"has {size:,} bytes, over the limit of {limit >> 20} MiB for such a label file; split it."
-        raise FileError("over-limit", file, None, message)
 
 
 def decode(content: bytes, file: PathLike) -> str:
@@ -99,33 +117,9 @@ def line_of(element: Element) -> int:
     return int(element.attrib[_LINE_ATTRIBUTE])
 
 
-# Lines that hold some numbers and then a text, with whatever separator they were saved with.
-
-_LINE = re.compile(r".*\n?")
-# The mark after the first field, which may be quoted or have a decimal comma.
-_SEPARATOR = re.compile(r'(?:"[^"]*"|[^\s,;]*(?:,\d+(?= *[;\t]))?)[^\S\t]*([,;\t])')
-_DIGITS = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-# Where commas do not separate they are decimal, but 1,234 could be either and so is no number.
-# Nor is 1.234 between semicolons, which come from countries that write thousands so.
-_DIGITS_OR_COMMA = rf"(?:{_DIGITS}|[-+]?(?![1-9]\d{{0,2}},\d{{3}}(?!\d))\d+,\d+)"
-_LEADING_NUMBERS = {
-    ",": re.compile(rf"(?:\s*+{_DIGITS}\s*+(?:,|$)){{0,{MAX_NUMBERS_A_LINE}}}+"),
-    ";": re.compile(
-        rf"(?:\s*+(?![1-9]\d?\.\d{{3}}\s*(?:;|$)){_DIGITS_OR_COMMA}\s*+(?:;|$)){{0,{MAX_NUMBERS_A_LINE}}}+"
-    ),
-    None: re.compile(rf"(?:{_DIGITS_OR_COMMA}(?:\s++|$)){{0,{MAX_NUMBERS_A_LINE}}}+"),
-}
-_FIELD_BREAK = re.compile(r'[\s,;"]+')
-_NUMBER = re.compile(_DIGITS)
-_THOUSANDS = re.compile(r'"?\d{1,3}[.,\s]\d{3}"?(?:[,;\s]|$)')
-_COLUMN_NAME = re.compile(r"(?i)[xy]_?(\d|min|max)?|[wh]|width|height|left|top|right|bottom")
-_USUAL_COLUMNS = re.compile(
-    r"(?i)(x\d,y\d,){4}|(x\d,y\d|xmin,ymin|left,top),(x\d,y\d|xmax,ymax|right,bottom),(?![xy]\d)"
-    r"|class(id)?,(x|cx|xcenter),(y|cy|ycenter),w(idth)?,h(eight)?,"
-)
-
-
 class Row(NamedTuple):
+    """A line that holds some numbers and then a text, with whatever separator it was saved with."""
+
     text: str
     separator: str | None
     """None for spaces and tabs."""
@@ -156,7 +150,7 @@ def parse_row(text: str) -> Row:
 
 
 def filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    """(line number, line), but for empty lines and a spreadsheet's empty rows."""
+    """(line number, line), without empty lines and a spreadsheet's empty rows."""
     for number, found in enumerate(_LINE.finditer(text), 1):
         # Files that were joined have byte-order marks in the middle.
         line = found[0].lstrip("\ufeff").strip()

@@ -103,9 +103,6 @@ def _is_set(value: Any) -> bool:
     return str(value).strip().casefold() in ("1", "1.0", "true", "yes")
 
 
-# The outline of a region that is given as pixels.
-
-
 def outline_of_runs(runs: Sequence[float], width: float, height: float) -> np.ndarray:
     """Lengths of background and region in turn, row by row -> [k, 2] (x, y) around the region's pixels."""
     if not (min(runs, default=-1) >= 0 and min(width, height) > 0 and sum(runs) == width * height <= MAX_PIXELS):

@@ -31,7 +31,7 @@ def emblem(rng: Random, surface: Surface, x: float, y: float, side: float, colou
         thickness = math.ceil(pixels * rng.uniform(0.03, 0.08))
         radius = max(pixels // 2 - thickness, 1)
         cv2.circle(mask, (pixels // 2,) * 2, radius, 255, thickness if style == 1 else cv2.FILLED, cv2.LINE_AA)
-    inner ^= cv2.resize(rng.choice(icons()), inner.shape, interpolation=cv2.INTER_AREA)
+    inner ^= np.asarray(cv2.resize(rng.choice(icons()), inner.shape, interpolation=cv2.INTER_AREA), np.uint8)
     surface.paint(mask, round(x), round(y), colour)
 
 

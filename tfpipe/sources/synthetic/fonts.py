@@ -29,6 +29,20 @@ _USUAL_CAP_HEIGHT = 0.72
 # Threads share fonts, and a FreeType face holds one glyph at a time.
 _FREETYPE = threading.RLock()
 
+# A display's segments go clockwise from the top, and g is the middle one. Ends are in digit widths and half heights.
+_ENDS = {
+    "a": ((0, 0), (1, 0)),
+    "b": ((1, 0), (1, 1)),
+    "c": ((1, 1), (1, 2)),
+    "d": ((0, 2), (1, 2)),
+    "e": ((0, 1), (0, 2)),
+    "f": ((0, 0), (0, 1)),
+    "g": ((0, 1), (1, 1)),
+}
+_DIGITS = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg")
+_LIT = {**dict(zip("0123456789", _DIGITS, strict=True)), "-": "g", " ": ""}
+_DOT_HEIGHTS = {".": (1.0,), ":": (0.3, 0.7)}
+
 
 class Glyph(NamedTuple):
     """A character, or a whole word where letters join. Lengths are pixels of the largest level."""
@@ -157,25 +171,10 @@ def _package_folder(name: str) -> Path:
     return Path(spec.origin).parent
 
 
-# The digits of a seven-segment display, as a font.
-
-# Segments are lettered clockwise from the top, and g is the middle one. Ends are in digit widths and half heights.
-_ENDS = {
-    "a": ((0, 0), (1, 0)),
-    "b": ((1, 0), (1, 1)),
-    "c": ((1, 1), (1, 2)),
-    "d": ((0, 2), (1, 2)),
-    "e": ((0, 1), (0, 2)),
-    "f": ((0, 0), (0, 1)),
-    "g": ((0, 1), (1, 1)),
-}
-_DIGITS = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg")
-_LIT = {**dict(zip("0123456789", _DIGITS, strict=True)), "-": "g", " ": ""}
-_DOT_HEIGHTS = {".": (1.0,), ":": (0.3, 0.7)}
-
-
 @dataclass(frozen=True)
 class SegmentFont:
+    """The digits of a seven-segment display, as a font."""
+
     width: int
     stroke: int
     gap: int

@@ -144,7 +144,10 @@ def _units(text: str) -> list[str]:
     """What is drawn as one glyph: a character, or a word that has to be shaped."""
     if text.isascii():
         return list(text)
-    return [unit for word in text.split(" ") for unit in (" ", *([word] if needs_shaping(word) else word))][1:]
+    units: list[str] = []
+    for word in text.split(" "):
+        units += [" ", word] if needs_shaping(word) else [" ", *word]
+    return units[1:]
 
 
 @compiled

@@ -16,8 +16,6 @@ from tfpipe.sources.synthetic.lettering import Face, display_face, text_face
 from tfpipe.sources.synthetic.picture import Picture, SceneContext, box_corners, warp
 from tfpipe.sources.synthetic.surface import CENTRE, LEFT, RIGHT, Ink, Surface
 
-# What is printed on paper, block by block down a column: prose, tables and the parts of forms.
-
 
 @dataclass
 class TextColumn:
@@ -84,9 +82,8 @@ def fields(column: TextColumn) -> None:
     case, colon, split = rng.choice(vocabulary.CASES), rng.choice(("", ":")), rng.uniform(0.4, 0.65)
     value, align = rng.choice(((vocabulary.price, RIGHT), (vocabulary.figure, LEFT), (vocabulary.figure, RIGHT)))
     for _ in range(rng.randint(2, 5)):
-        column.row(
-            (case(column.context.phrase(rng.randint(1, 3))) + colon, 0, split, LEFT), (value(rng), split, 1, align)
-        )
+        name = case(column.context.phrase(rng.randint(1, 3))) + colon
+        column.row((name, 0, split, LEFT), (value(rng), split, 1, align))
 
 
 def table(column: TextColumn) -> None:
@@ -113,9 +110,8 @@ def code(column: TextColumn) -> None:
 
 def illustration(column: TextColumn) -> None:
     context = column.context
-    area = column.paper.region(
-        column.reserve(context.size * context.rng.uniform(0.1, 0.3), context.rng.uniform(0, 0.25))
-    )
+    height, inset = context.size * context.rng.uniform(0.1, 0.3), context.rng.uniform(0, 0.25)
+    area = column.paper.region(column.reserve(height, inset))
     if area.size:
         area[:] = background(context.rng, context.photos, area.shape[1], area.shape[0])
 
@@ -177,11 +173,8 @@ def checkboxes(column: TextColumn) -> None:
             )
             span = x + side + 0.7 * cap_px, column.right
             label = case(context.phrase(rng.randint(1, 2)))
-            x = (
-                span[0]
-                + column.paper.write(label, column.face, column.ink, span, baseline, LEFT)
-                + cap_px * rng.uniform(1, 5)
-            )
+            width = column.paper.write(label, column.face, column.ink, span, baseline, LEFT)
+            x = span[0] + width + cap_px * rng.uniform(1, 5)
 
 
 def contents(column: TextColumn) -> None:
@@ -196,9 +189,8 @@ def contents(column: TextColumn) -> None:
         column.row((entry, 0, 1, LEFT), (str(rng.randint(1, 40)), 0, 1, RIGHT))
 
 
-# Whole pages.
-
 _MARGIN = 0.17
+# How often each block is printed on each kind of paper.
 _Shares = Mapping[Callable[[TextColumn], None], int]
 _PAGE: _Shares = {
     paragraph: 12,

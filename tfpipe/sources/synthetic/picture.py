@@ -17,6 +17,17 @@ from tfpipe.sources.synthetic.backgrounds import BackgroundLabels, BackgroundPho
 from tfpipe.sources.synthetic.surface import Arc, Line, Surface
 from tfpipe.sources.synthetic.vocabulary import Script
 
+LabelLevel = Literal["word", "line"]
+
+_LEGIBLE_PX = 4.5
+_LEGIBLE_PX_PER_BLUR_PX = 7.5
+_LEGIBLE_CONTRAST = 28
+_LEGIBLE_CONTRAST_TIMES_PX = 420  # Small letters need more.
+_HEIGHT_PER_LETTER_WIDTH = 2.4  # Letters narrower than this are as hard to read as smaller ones.
+# The points inside a quad at which contrast is measured, as weights of its four corners.
+_ALONG, _DOWN = (grid.ravel() for grid in np.meshgrid(np.linspace(0.02, 0.98, 23), np.linspace(0.1, 0.9, 5)))
+_PROBES = np.stack([(1 - _ALONG) * (1 - _DOWN), _ALONG * (1 - _DOWN), _ALONG * _DOWN, (1 - _ALONG) * _DOWN], axis=1)
+
 
 class SceneContext(NamedTuple):
     rng: Random
@@ -85,19 +96,6 @@ def warp(pixels: Image, to_scene: np.ndarray, x: int, y: int, into: Image) -> No
     cv2.warpPerspective(pixels, after @ to_scene @ before, size, dst=into, borderMode=cv2.BORDER_TRANSPARENT)
 
 
-# A picture's quads, and which of them cannot be read.
-
-LabelLevel = Literal["word", "line"]
-
-_LEGIBLE_PX = 4.5
-_LEGIBLE_PX_PER_BLUR_PX = 7.5
-_LEGIBLE_CONTRAST = 28
-_LEGIBLE_CONTRAST_TIMES_PX = 420  # Small letters need more.
-_HEIGHT_PER_LETTER_WIDTH = 2.4  # Letters narrower than this are as hard to read as smaller ones.
-_ALONG, _DOWN = (grid.ravel() for grid in np.meshgrid(np.linspace(0.02, 0.98, 23), np.linspace(0.1, 0.9, 5)))
-_PROBES = np.stack([(1 - _ALONG) * (1 - _DOWN), _ALONG * (1 - _DOWN), _ALONG * _DOWN, (1 - _ALONG) * _DOWN], axis=1)
-
-
 def label(picture: Picture, level: LabelLevel) -> tuple[Quads, Flags, tuple[str, ...]]:
     """Text that is cut by the frame, faint, or too small for its blur is flagged. Text outside it is left out."""
     parts: list[np.ndarray] = [np.empty((0, 2, 4, 2), np.float32)]
@@ -106,11 +104,11 @@ def label(picture: Picture, level: LabelLevel) -> tuple[Quads, Flags, tuple[str,
         for line in surface.lines:
             line_texts, boxes = _pieces(line, level)
             if line_texts:
+                # Each box twice: tight round its ink, to judge legibility, and with the margin, as its label.
                 both = np.stack([boxes, boxes + np.array((-1, -1, 1, 1)) * picture.margin * line.cap_px], axis=1)
                 corners = _corners(both, line.arc)
-                parts.append(
-                    cv2.perspectiveTransform(corners.reshape(1, -1, 2), surface.to_scene).reshape(corners.shape)
-                )
+                in_scene = cv2.perspectiveTransform(corners.reshape(1, -1, 2), surface.to_scene)
+                parts.append(in_scene.reshape(corners.shape))
                 texts += line_texts
     inked, quads = np.concatenate(parts).swapaxes(0, 1)
     ignore, size = _are_illegible(picture, inked, texts), len(picture.image)

@@ -43,11 +43,11 @@ def draw_street(context: SceneContext) -> Picture:
     taken: list[FloatArray] = list(kept.quads) if kept else []
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
-        (lay_out,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (62, 17, 7, 3, 11))
-        layout = lay_out(context.mixed(), cap_px)
-        if (outline := _find_room(rng, layout, size, taken)) is not None:
+        (make_design,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (62, 17, 7, 3, 11))
+        design = make_design(context.mixed(), cap_px)
+        if (outline := _find_room(rng, design, size, taken)) is not None:
             taken.append(outline)
-            signs.append(_put_up(rng, layout, outline, image))
+            signs.append(_put_up(rng, design, outline, image))
     for _ in range(rng.choice((0, 0, 0, 1, 3))):
         clutter.wire(rng, image, colours.muted_colour(rng))
     camera.light_unevenly(rng, image, darkest=0.6)
@@ -121,14 +121,8 @@ def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
             if rng.random() < 0.5:
                 clutter.icon(rng, sign, outer - inner, outer - inner, 2 * inner, ink.colour)
             else:
-                sign.write(
-                    case(context.phrase(1)),
-                    face,
-                    ink,
-                    (outer - 1.3 * inner, outer + 1.3 * inner),
-                    outer + cap_px / 2,
-                    CENTRE,
-                )
+                span = outer - 1.3 * inner, outer + 1.3 * inner
+                sign.write(case(context.phrase(1)), face, ink, span, outer + cap_px / 2, CENTRE)
 
     return _SignDesign(width, height, cap_px / 2, letter)
 
@@ -181,9 +175,9 @@ def _decoy(context: SceneContext, cap_px: float) -> _SignDesign:
     return _SignDesign(width, height, cap_px / 2, letter)
 
 
-def _find_room(rng: Random, layout: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:
+def _find_room(rng: Random, design: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:
     """The sign's corners in the scene, clear of every other sign."""
-    shape = _seen_from_somewhere(rng, layout.width, layout.height)
+    shape = _seen_from_somewhere(rng, design.width, design.height)
     reach = np.minimum(np.abs(shape).max(axis=0) * 0.85, size / 2).tolist()
     for _ in range(12):
         outline = (shape + [rng.uniform(half, size - half) for half in reach]).astype(np.float32)
@@ -195,7 +189,12 @@ def _find_room(rng: Random, layout: _SignDesign, size: int, taken: list[FloatArr
 def _seen_from_somewhere(rng: Random, width: int, height: int) -> np.ndarray:
     """[4, 2] corners of a rectangle about the origin, turned in space and projected."""
     draw = rng.random()
-    roll = rng.gauss(0, 0.07) if draw < 0.66 else rng.uniform(-1.7, 1.7) if draw < 0.96 else rng.uniform(0, math.tau)
+    if draw < 0.66:
+        roll = rng.gauss(0, 0.07)
+    elif draw < 0.96:
+        roll = rng.uniform(-1.7, 1.7)
+    else:
+        roll = rng.uniform(0, math.tau)
     yaw, pitch = rng.triangular(-1.05, 1.05), rng.triangular(-0.6, 0.6)
     rotation = np.eye(3)
     for turn in ((0, yaw, 0), (pitch, 0, 0), (0, 0, roll)):
@@ -204,17 +203,17 @@ def _seen_from_somewhere(rng: Random, width: int, height: int) -> np.ndarray:
     return points[:, :2] / (1 + points[:, 2:] / (max(width, height) * rng.uniform(1.6, 5)))
 
 
-def _put_up(rng: Random, layout: _SignDesign, outline: FloatArray, image: Image) -> Surface:
+def _put_up(rng: Random, design: _SignDesign, outline: FloatArray, image: Image) -> Surface:
     left, top = np.maximum(np.floor(outline.min(axis=0)), 0).astype(int).tolist()
     right, bottom = np.ceil(outline.max(axis=0)).astype(int).tolist()
     wall = image[top:bottom, left:right]
-    sign = Surface(np.zeros((layout.height, layout.width, 4), np.uint8))
-    sign.to_scene = cv2.getPerspectiveTransform(box_corners(np.array((0, 0, layout.width, layout.height))), outline)
+    sign = Surface(np.zeros((design.height, design.width, 4), np.uint8))
+    sign.to_scene = cv2.getPerspectiveTransform(box_corners(np.array((0, 0, design.width, design.height))), outline)
     tones = colours.tones_in(wall)
     is_busy = tones[1] - tones[0] > 110
     if rng.random() < (0.85 if is_busy else 0.35):
-        tones = _paint_plate(rng, sign, layout.margin)
-    layout.letter(sign, tones)
+        tones = _paint_plate(rng, sign, design.margin)
+    design.letter(sign, tones)
     layer = np.zeros((*wall.shape[:2], 4), np.uint8)
     warp(sign.pixels, sign.to_scene, left, top, layer)
     lay_over(image, layer, left, top)

@@ -18,15 +18,19 @@ from tfpipe._common.progress import progress
 from tfpipe.east.types import Detections, Quads
 from tfpipe.errors import InputError
 from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
+from tfpipe.inference.model_file import WeightType
 from tfpipe.sources.formats.icdar2015 import read_row
 from tfpipe.sources.images import check_picture_name, refuse_to_overwrite
-from tfpipe.sources.parsing.label_file import check_size, decode, rows_page, with_plain_line_ends
+from tfpipe.sources.parsing.label_file import decode, rows_page, with_plain_line_ends
 from tfpipe.sources.problems import MAX_IMAGE_LABEL_BYTES, listing
 from tfpipe.sources.sample import Sample
 from tfpipe.tasks.east.schema import read_samples
 from tfpipe.tasks.east.scoreboard import Scoreboard
 
 _PLOT_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+_logger = logging.getLogger(__name__)
+_NOTHING = Detections(np.empty((0, 4, 2), np.float32), np.empty(0, np.float32))
+_Opener = Callable[[], IO[Any]]
 
 
 def evaluate(
@@ -38,41 +42,64 @@ def evaluate(
     images: PathLike | None = None,
     format: str | None = None,
     classes: Sequence[str] | None = None,
-    **detector_options: Any,
+    precision: WeightType | None = None,
+    scales: float | Sequence[float] | None = None,
+    flip: bool | None = None,
+    cell_threshold: float | None = None,
+    box_threshold: float | None = None,
+    upright: bool | None = None,
+    tile_px: int | None = None,
 ) -> Scoreboard:
-    """`data` is labelled images or shards. With `results`, a folder or zip of ICDAR result files, no model is run."""
-    if results is not None and (model is not None or detector_options.keys() - {"box_threshold"}):
+    """`data` is labelled images or shards. With `results`, a folder or zip of ICDAR result files, no model is run.
+
+    The arguments from `precision` on are those of `Detector`, and None leaves its default.
+    """
+    options: dict[str, Any] = {
+        "model": model,
+        "precision": precision,
+        "scales": scales,
+        "flip": flip,
+        "cell_threshold": cell_threshold,
+        "upright": upright,
+        "tile_px": tile_px,
+    }
+    options = {name: value for name, value in options.items() if value is not None}
+    if results is not None and options:
         raise InputError("--results scores files that are there already; leave out the model and its options.")
     if plot is not None:
         check_picture_name(plot, _PLOT_SUFFIXES)
     samples = read_samples(data, images=images, format=format, classes=classes)
     if plot is not None:
         refuse_to_overwrite(plot, samples)
-    if results is not None:
-        found = read_results(Path(results), [sample.name for sample in samples])
-        threshold = detector_options.get("box_threshold", 0.0)
-        if threshold and all((boxes.scores == 1).all() for boxes in found):
-            raise InputError(f"{results}: its lines hold no scores to compare with --threshold; leave that out.")
-        pairs = zip(samples, found, strict=True)
-        boards = [Scoreboard.of_image(sample.quads, sample.ignore, boxes, threshold) for sample, boxes in pairs]
+    if results is None:
+        boards = _score_detector(Detector(box_threshold=box_threshold, **options), samples)
     else:
-        detector, boards = Detector(model, **detector_options), []
-
-        def score(sample: Sample) -> Scoreboard:
-            candidates = detector.candidates(sample.image)
-            return Scoreboard.of_image(sample.quads, sample.ignore, candidates, detector.decoding.box_threshold)
-
-        with progress("evaluating", len(samples)) as advance:
-            for board in map_in_order(score, samples, IMAGES_AT_ONCE):
-                boards.append(board)
-                advance()
+        boards = _score_results(Path(results), samples, box_threshold or 0.0)
     scoreboard = Scoreboard.joined(boards)
     if plot is not None:
         scoreboard.plot(Path(plot))
     return scoreboard
 
 
-# One ICDAR-style file, as result files are: a line for each box, eight numbers and then a text or a score.
+def _score_detector(detector: Detector, samples: Sequence[Sample]) -> list[Scoreboard]:
+    def score(sample: Sample) -> Scoreboard:
+        candidates = detector.candidates(sample.image)
+        return Scoreboard.of_image(sample.quads, sample.ignore, candidates, detector.decoding.box_threshold)
+
+    boards = []
+    with progress("evaluating", len(samples)) as advance:
+        for board in map_in_order(score, samples, IMAGES_AT_ONCE):
+            boards.append(board)
+            advance()
+    return boards
+
+
+def _score_results(results: Path, samples: Sequence[Sample], threshold: float) -> list[Scoreboard]:
+    found = read_results(results, [sample.name for sample in samples])
+    if threshold and all((boxes.scores == 1).all() for boxes in found):
+        raise InputError(f"{results}: its lines hold no scores to compare with --threshold; leave that out.")
+    pairs = zip(samples, found, strict=True)
+    return [Scoreboard.of_image(sample.quads, sample.ignore, boxes, threshold) for sample, boxes in pairs]
 
 
 class ResultRows(NamedTuple):
@@ -83,8 +110,7 @@ class ResultRows(NamedTuple):
 
 
 def parse_boxes(content: bytes | str, name: str) -> ResultRows:
-    """`name` is the file's name in the error, which lists the bad lines."""
-    check_size(len(content), name, MAX_IMAGE_LABEL_BYTES)
+    """A result file: a line for each box, with eight numbers and then a text or a score. Errors call it `name`."""
     text = decode(content, name) if isinstance(content, bytes) else content
     page = rows_page(Path(name), with_plain_line_ends(text), read_row)
     if errors := [problem for problem in page.problems if problem.severity == "error"]:
@@ -93,15 +119,11 @@ def parse_boxes(content: bytes | str, name: str) -> ResultRows:
     return ResultRows(quads, tuple(shape.text for shape in page.shapes))
 
 
-# Detections from a folder or zip of ICDAR result files.
-
-_logger = logging.getLogger(__name__)
-_NOTHING = Detections(np.empty((0, 4, 2), np.float32), np.empty(0, np.float32))
-_Opener = Callable[[], IO[Any]]
-
-
 def read_results(results: Path, image_names: Sequence[str]) -> list[Detections]:
-    """Each image's detections. One without a file has none, and a line without a score counts as certain."""
+    """Each image's detections, from a folder or zip of ICDAR result files.
+
+    An image without a file has none, and a line without a score counts as certain.
+    """
     with _text_files(results) as files:
         by_stem = collections.defaultdict(list)
         for name in files:

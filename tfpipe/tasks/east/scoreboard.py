@@ -23,7 +23,7 @@ Counts = Mapping[str, Any]
 
 
 def count(quads: Quads, ignore: Flags, detections: Detections, thresholds: FloatArray = THRESHOLDS) -> Counts:
-    """One image's."""
+    """One image's counts, at each of the thresholds."""
     # Best first, so that a box under a threshold takes no match from one above it.
     detections = Detections._make(field[np.argsort(-detections.scores, kind="stable")] for field in detections)
     scores = detections.scores
@@ -51,10 +51,11 @@ def scores_at(counts: Counts, place: int) -> dict[str, float]:
 
 
 def best_place(counts: Counts, least: float = 0) -> int:
-    """Of the threshold, from `least` up, with the best F by IoU."""
+    """The place in `THRESHOLDS` of the threshold, from `least` up, with the best F by IoU."""
     curve = [scores_at(counts, place)["hmean"] for place in range(len(THRESHOLDS))]
     # Smoothed, since on a hundred images the highest single point is mostly luck.
-    smooth = np.convolve(np.pad(curve, 2, "edge"), (1, 2, 3, 2, 1), "valid") - 9 * (least > THRESHOLDS)
+    smooth = np.convolve(np.pad(curve, 2, "edge"), (1, 2, 3, 2, 1), "valid")
+    smooth[least > THRESHOLDS] = -np.inf
     # Of equals the middle one, which has the most room on both sides.
     equals = np.flatnonzero(smooth >= smooth.max() - 1e-9)
     return int(equals[len(equals) // 2])
@@ -68,7 +69,9 @@ class Scoreboard:
     sides: FloatArray
     """[boxes, 2]: each real box's shorter and longer side."""
     found: Flags
+    """[boxes]: whether a detection matched it."""
     has_scores: bool
+    """False for result files whose lines hold no scores, where no threshold is better than another."""
 
     @classmethod
     def of_image(cls, quads: Quads, ignore: Flags, detections: Detections, threshold: float) -> "Scoreboard":
@@ -81,9 +84,13 @@ class Scoreboard:
 
     @classmethod
     def joined(cls, boards: "list[Scoreboard]") -> "Scoreboard":
-        images, counts, sides, found, has_scores = zip(*(vars(board).values() for board in boards), strict=True)
-        sums = {name: sum(own[name] for own in counts) for name in counts[0]}
-        return cls(sum(images), sums, np.concatenate(sides), np.concatenate(found), any(has_scores))
+        return cls(
+            images=sum(board.images for board in boards),
+            counts={name: sum(board.counts[name] for board in boards) for name in boards[0].counts},
+            sides=np.concatenate([board.sides for board in boards]),
+            found=np.concatenate([board.found for board in boards]),
+            has_scores=any(board.has_scores for board in boards),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         short, long = self.sides.T
@@ -106,8 +113,9 @@ class Scoreboard:
             "precision {precision:.6f}  recall {recall:.6f}  F {hmean:.6f}",
             "images: {images}, boxes found: {matched} of {boxes}, detections: {detections}",
             "coverage: precision {coverage_precision:.3f}  recall {coverage_recall:.3f}  F {coverage_hmean:.3f}",
-            *["best threshold on these images: {best_threshold:.2f}, with F {best_hmean:.3f}"] * self.has_scores,
         ]
+        if self.has_scores:
+            lines.append("best threshold on these images: {best_threshold:.2f}, with F {best_hmean:.3f}")
         lines = [line.format(**result) for line in lines]
         for title, key in (("shorter side in pixels", "recall_by_size_px"), ("aspect ratio", "recall_by_aspect")):
             lines.append(f"recall by {title}:")
@@ -121,9 +129,8 @@ class Scoreboard:
         result = self.to_dict()
         figure = Figure(figsize=(5, 5), layout="constrained")
         axes = figure.subplots()
-        axes.plot(
-            *([point[name] for point in curve] for name in ("recall", "precision")), label="at each box threshold"
-        )
+        recalls, precisions = [point["recall"] for point in curve], [point["precision"] for point in curve]
+        axes.plot(recalls, precisions, label="at each box threshold")
         axes.plot(result["recall"], result["precision"], "o", label=f"as scored: F {result['hmean']:.3f}")
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
         axes.grid(alpha=0.3)

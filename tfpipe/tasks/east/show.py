@@ -1,11 +1,12 @@
 """A sheet of samples as the network is taught them: quads on the image, and beside it each map."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import PIL.Image
+from numpy.typing import ArrayLike
 from PIL import ImageDraw, ImageFont
 
 from tfpipe._common.files import PathLike
@@ -16,6 +17,7 @@ from tfpipe.east.scaling import Sizing
 from tfpipe.east.types import Flags, Geometry, Image, Maps, Quads
 from tfpipe.errors import InputError
 from tfpipe.sources.box_counts import BoxKind, box_kinds
+from tfpipe.sources.classes import Classes
 from tfpipe.sources.images import check_picture_name, read_image, refuse_to_overwrite, write_image
 from tfpipe.sources.problems import printable
 from tfpipe.splits import FOR_SHOWING
@@ -49,7 +51,9 @@ def show(
     augmentation: Augmentation | None = None,
     seed: int = 0,
     geometry: Geometry | None = None,
-    **label_options: Any,
+    images: PathLike | None = None,
+    format: str | None = None,
+    classes: Classes = None,
 ) -> list[str]:
     """Draws `count` samples, spread over the data or running from `start`, into the picture `out`. Returns their names.
 
@@ -58,7 +62,7 @@ def show(
     check_picture_name(out)
     if not 1 <= count <= MAX_SAMPLES or seed < 0:
         raise InputError(f"count is {count} and seed {seed}; show 1 to {MAX_SAMPLES} samples, with a seed from 0 up.")
-    samples = read_samples(data, FOR_SHOWING, **label_options)
+    samples = read_samples(data, FOR_SHOWING, images=images, format=format, classes=classes)
     records = samples.records if isinstance(samples, StoredSamples) else None
     refuse_to_overwrite(out, () if records else samples)
     stored_geometry = records.metadata["geometry"] if records else None
@@ -101,7 +105,7 @@ def _draw_row(shown: _Shown) -> PIL.Image.Image:
     caption = f"{printable(shown.name)[-48:]}, {width}x{height}, {usable.sum()} of {len(usable)} boxes usable"
     panels = list(_map_panels(shown.maps, _resized(photo, (size[0] // 2, size[1] // 2))))
 
-    columns, first_left = -(-len(panels) // 2), _IMAGE_PX + _GAP_PX
+    columns, first_left = (len(panels) + 1) // 2, _IMAGE_PX + _GAP_PX
     step_x, step_y = max(size[0] // 2, _LEAST_COLUMN_PX) + _GAP_PX, size[1] // 2 + _CAPTION_PX
     row = PIL.Image.new("RGB", (first_left + columns * step_x, 2 * step_y + _GAP_PX), "white")
     places = [(first_left + place % columns * step_x, place // columns * step_y) for place in range(len(panels))]
@@ -117,7 +121,7 @@ def _map_panels(maps: Maps, photo: Image) -> Iterator[tuple[str, Image]]:
     size = photo.shape[1], photo.shape[0]
     dimmed = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)[..., None] // 3
 
-    def panel(cells: Flags, colours: Any) -> Image:
+    def panel(cells: Flags, colours: ArrayLike) -> Image:
         layer = np.zeros((*cells.shape, 4), np.uint8)
         layer[cells, :3], layer[cells, 3] = colours, 255
         layer = _resized(layer, size)
