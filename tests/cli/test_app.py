@@ -79,12 +79,18 @@ def test_no_arguments_show_the_help(cli):
     assert "gen-data" in result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("command", ["inspect", "verify", "audit"])
-def test_looking_at_data_loads_no_framework(tmp_path, command):
+def test_looking_at_data_loads_no_framework(tmp_path):
     PIL.Image.new("RGB", (40, 40)).save(tmp_path / "a.png")
     (tmp_path / "a.txt").write_text("4,4,30,4,30,20,4,20,word")
     tfpipe.write([{"x": 1}], tmp_path / "rows")
-    code = f"from tfpipe.cli.app import main; main([{command!r}, {'.' if command == 'audit' else 'rows'!r}])"
+    code = """
+from tfpipe.cli.app import main
+for words in (["inspect", "rows"], ["verify", "rows"], ["audit", "."]):
+    try:
+        main(words)
+    except SystemExit as stopped:
+        assert not stopped.code
+"""
     assert not modules_loaded_by(code, cwd=tmp_path) & {"tensorflow", "keras", "jax", "onnxruntime"}
 
 

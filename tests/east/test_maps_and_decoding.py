@@ -147,9 +147,9 @@ def test_a_cell_decodes_as_in_opencv():
 
 @pytest.mark.parametrize("reach_px", [1, 30, 500])
 def test_the_noise_of_an_untrained_model_decodes_to_finite_boxes(reach_px):
-    geometry = np.random.default_rng(0).random((184, 320, 5)) * [*[reach_px] * 4, 1.5] - [0, 0, 0, 0, 0.75]
+    geometry = np.random.default_rng(0).random((92, 160, 5)) * [*[reach_px] * 4, 1.5] - [0, 0, 0, 0, 0.75]
     geometry[0, :3] = [[np.nan], [np.inf], [0]]
-    quads, _ = tfpipe.decode_maps(np.full((184, 320), 0.9), geometry)
+    quads, _ = tfpipe.decode_maps(np.full((92, 160), 0.9), geometry)
     assert len(quads)
     assert np.isfinite(quads).all()
 

@@ -1,8 +1,10 @@
 """Text files of boxes, as people save and type them."""
 
+import re
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tfpipe.east.maps import make_maps
@@ -171,5 +173,7 @@ def test_a_result_file_keeps_its_corners_order_and_scores():
     st.text('0123456789,; "#ab', max_size=12),
 )
 def test_no_text_changes_the_corners_before_it(corners, separator, text):
+    # Between semicolons, 1.375 may mean thousands, and is refused.
+    assume(separator != ";" or not any(re.fullmatch(r"[1-9]\d?\.\d{3}", repr(corner)) for corner in corners))
     boxes = parse_boxes(separator.join([*map(repr, corners), text]), "file")
     assert boxes.quads.ravel().tolist() == corners

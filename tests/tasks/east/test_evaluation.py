@@ -49,6 +49,26 @@ def test_results_are_paired_by_sub_folder_and_a_missing_file_finds_nothing(cli, 
     assert cli("evaluate", labels, "--results", results, "--threshold", 0.75, "--json").json["precision"] == 1
 
 
+def test_words_found_on_a_line_count_for_coverage_though_none_matches_it(cli, labels, tmp_path):
+    words = "10,10,45,10,45,30,10,30\n55,10,90,10,90,30,55,30\n"
+    results = write_results(tmp_path / "results", {"res_two.txt": f"{words}{OTHER}\n0,0,5,0,5,5,0,5\n"})
+    scores = cli("evaluate", labels, "--results", results, "--json").json
+    assert (scores["precision"], scores["recall"]) == (1 / 4, 1 / 6)
+    assert (scores["coverage_precision"], scores["coverage_recall"]) == (3 / 4, 2 / 6)
+    assert scores["coverage_hmean"] == pytest.approx(6 / 13)
+    assert scores["best_threshold"] is scores["best_hmean"] is None
+
+
+def test_the_best_threshold_lies_midway_between_the_false_boxes_and_the_true_ones(cli, labels, tmp_path):
+    lines = f"0,0,5,0,5,5,0,5,0.395\n{WORD},0.9\n{OTHER},0.605\n"
+    results = write_results(tmp_path / "results", {"a/res_one.txt": lines, "b/res_one.txt": lines})
+    scores = cli("evaluate", labels, "--results", results, "--json").json
+    assert (scores["hmean"], scores["best_threshold"], scores["best_hmean"]) == (8 / 12, 0.5, 0.8)
+    strict = cli("evaluate", labels, "--results", results, "--threshold", 0.7, "--json").json
+    assert (strict["hmean"], strict["coverage_recall"], strict["best_threshold"]) == (0.5, 2 / 6, 0.5)
+    assert "best threshold on these images: 0.50, with F 0.800" in cli("evaluate", labels, "--results", results).stdout
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
