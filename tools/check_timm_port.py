@@ -1,4 +1,4 @@
-"""Compares each Keras ResNet, holding its ImageNet weights, with timm's own. Needs `pip install timm`."""
+"""Compares each Keras backbone, holding its ImageNet weights, with timm's own. Needs `pip install timm`."""
 
 import sys
 
@@ -8,17 +8,17 @@ import torch
 
 from tfpipe.frameworks import keras
 from tfpipe.networks.backbones.imagenet import imagenet_weights
-from tfpipe.networks.backbones.resnet import BACKBONES, resnet
-from tfpipe.networks.east import assign_weights
+from tfpipe.networks.backbones.table import BACKBONES
+from tfpipe.networks.east import assign_weights, backbone_features
 
 
 def largest_difference(backbone: str) -> float:
     """Over the four stages, as a share of the stage's largest value."""
     pixels = np.random.default_rng(0).integers(0, 256, (2, 96, 128, 3)).astype(np.float32)
     images = keras.Input((None, None, 3))
-    ours = keras.Model(images, resnet(images, backbone))
+    ours = keras.Model(images, backbone_features(images, backbone))
     assign_weights(ours, imagenet_weights(backbone))
-    theirs = timm.create_model(f"{backbone}.a1_in1k", pretrained=True, features_only=True).eval()
+    theirs = timm.create_model(BACKBONES[backbone].timm_name, pretrained=True, features_only=True).eval()
     standardised = (pixels / 255 - theirs.pretrained_cfg["mean"]) / theirs.pretrained_cfg["std"]
     with torch.no_grad():
         stages = theirs(torch.from_numpy(standardised).float().permute(0, 3, 1, 2))[1:]

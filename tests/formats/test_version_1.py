@@ -8,6 +8,7 @@ import pytest
 import tfpipe
 from tfpipe.networks.east import build_east
 from tfpipe.tasks import training
+from tfpipe.tasks.east.task import EastTask
 
 STORED = Path(__file__).parent / "version_1"
 
@@ -47,7 +48,7 @@ def test_a_whole_run_resumes_with_its_best_export_curves_and_journal(tmp_path):
 
 
 def test_a_detectors_saved_recipe_keeps_its_values_though_settings_have_come_and_gone():
-    recipe = training._saved_recipe(training.default_recipe("east"), STORED / "east_recipe.toml")
+    recipe = training._saved_recipe(EastTask, STORED / "east_recipe.toml")
     assert (recipe.max_steps, recipe.optimizer.learning_rate, recipe.step.freeze_batch_norm) == (40, 1.5e-3, False)
 
 

@@ -5,14 +5,13 @@ from safetensors.numpy import save_file
 from tfpipe.errors import InputError, TfpipeError
 from tfpipe.frameworks import keras, tf
 from tfpipe.networks.backbones import imagenet
-from tfpipe.networks.backbones.resnet import resnet
-from tfpipe.networks.east import assign_weights, build_east
+from tfpipe.networks.east import assign_weights, backbone_features, build_east
 from tfpipe.networks.layers import FusedBatchNormalization
 
 
 def backbone_model(name):
     images = keras.Input((None, None, 3))
-    return keras.Model(images, resnet(images, name))
+    return keras.Model(images, backbone_features(images, name))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,10 @@ import typer
 from tfpipe.cli.options import ClassesOption, FormatOption, ImagesOption, MaxStepsOption, MinutesOption, SkipBadFlag
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 from tfpipe.errors import InputError
+from tfpipe.networks.backbones.table import BACKBONES
+
+*_OTHER_BACKBONES, _LAST_BACKBONE = BACKBONES
+_BACKBONE_HELP = f"{', '.join(_OTHER_BACKBONES)} or {_LAST_BACKBONE}."
 
 
 def command(
@@ -23,7 +27,7 @@ def command(
     max_steps: MaxStepsOption = None,
     epochs: Annotated[float | None, typer.Option(help="Train for this many passes over the first data set.")] = None,
     minutes: MinutesOption = None,
-    backbone: Annotated[str | None, typer.Option(help="resnet18, resnet34 or resnet50.")] = None,
+    backbone: Annotated[str | None, typer.Option(help=_BACKBONE_HELP)] = None,
     geometry: Annotated[str | None, typer.Option(help="RBOX or QUAD. Left out: the data's.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Records a batch, on each device.")] = None,
     size: Annotated[list[int] | None, typer.Option(help="The side of fresh crops in pixels. May be repeated.")] = None,
@@ -48,6 +52,7 @@ def command(
         logger.setLevel(logging.WARNING)
     # Before the imports, which take seconds.
     logger.info("reading %s", ", ".join(data))
+    from tfpipe.tasks.registry import task_type
     from tfpipe.tasks.training import train
 
     settings = given(
@@ -62,10 +67,10 @@ def command(
     )
     reading = given(images=images, format=label_format, classes=classes, skip_bad=skip_bad, data_service=data_service)
     result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **reading, **settings, **lengths)
-    report(result, _summary(result), as_json)
+    report(result, _summary(result, task_type(result["task"]).next_command), as_json)
 
 
-def _summary(result: Mapping[str, Any]) -> str:
+def _summary(result: Mapping[str, Any], next_command: str) -> str:
     outcome = "already done at" if result["resumed_from"] == result["steps"] else "trained to"
     lines = [f"{outcome} step {result['steps']}"]
     if result["start"]:
@@ -76,12 +81,13 @@ def _summary(result: Mapping[str, Any]) -> str:
             "no later step did better, so the starting weights are kept; check the labels, or train for longer"
         )
     lines.append(f"model: {result['model_dir']}")
-    if result["task"] == "east":
-        lines.append(f"next: tfpipe detect YOUR_PHOTOS --model {shlex.quote(str(result['model_dir']))} --draw")
+    if next_command:
+        lines.append("next: " + next_command.format(model_dir=shlex.quote(str(result["model_dir"]))))
     return "\n".join(lines)
 
 
 def _weighted(argument: str) -> tuple[Path, float]:
+    """`DATA` or `DATA:WEIGHT`. A path that exists as typed keeps its colon."""
     path, _, weight = argument.rpartition(":")
     try:
         number = float(weight)

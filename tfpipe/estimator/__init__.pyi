@@ -5,6 +5,7 @@ from .config import Schedule as Schedule
 from .config import StepSettings as StepSettings
 from .config import TrainSpec as TrainSpec
 from .estimator import Estimator as Estimator
+from .estimator import steps_in_minutes as steps_in_minutes
 from .estimator import train_and_evaluate as train_and_evaluate
 from .exporters import BestExporter as BestExporter
 from .exporters import FinalExporter as FinalExporter
@@ -15,6 +16,5 @@ from .hooks import Run as Run
 from .hooks import stop_if_no_decrease_hook as stop_if_no_decrease_hook
 from .hooks import stop_if_no_increase_hook as stop_if_no_increase_hook
 from .model_dir import lock_model_dir as lock_model_dir
-from .training.time_budget import steps_in_minutes as steps_in_minutes
 from .workers import TrainingError as TrainingError
 from .workers import is_chief as is_chief

@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -18,7 +17,11 @@ import safetensors.numpy
 
 from tfpipe._common.files import durable_path
 from tfpipe.errors import InputError
-from tfpipe.estimator.history import Metrics
+from tfpipe.estimator.types import (
+    Json,
+    Metrics,
+    Shapes,
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ _FORMAT_VERSION = 2
 _FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
-@dataclass
+@dataclass(frozen=True)
 class State:
     """Everything but the variables that a run needs in order to go on as if it had never stopped."""
 
@@ -44,9 +47,9 @@ class State:
     loss_scale: float = 2.0**15  # used under float16 only
     steps_at_this_scale: int = 0
     layout: str = ""  # the `description` of the batch structure that the step was traced for
-    shapes: Any = None  # those the step was traced for: another trace may round differently
-    inputs: Any = None
-    identity: dict[str, Any] = field(default_factory=dict)
+    shapes: Shapes | None = None  # those that the step was traced for
+    inputs: Json = None  # from `describe_inputs`, to build a model that declares no inputs
+    identity: dict[str, Json] = field(default_factory=dict)
     evaluation_name: str | None = None
     evaluations: list[Metrics] = field(default_factory=list)
 
@@ -76,11 +79,12 @@ def save_checkpoint(model_dir: Path, checkpoint: Checkpoint, keep: int | None) -
     with durable_path(path) as staged:
         staged.write_bytes(safetensors.numpy.save(checkpoint.arrays, header | {"format_version": str(_FORMAT_VERSION)}))
     paths = list_checkpoints(model_dir)
-    # Later ones exist only where the run fell back past them.
+    # A later one can only be a damaged one, which the run passed over when it resumed.
     for damaged in paths[paths.index(path) + 1 :]:
         damaged.replace(damaged.with_suffix(".damaged"))
-    for old in list_checkpoints(model_dir)[:-keep] if keep else ():
-        old.unlink()
+    if keep:
+        for old in list_checkpoints(model_dir)[:-keep]:
+            old.unlink()
     return path
 
 
@@ -118,8 +122,11 @@ def load_latest(model_dir: Path) -> Checkpoint | None:
 
 def peek_state(model_dir: Path) -> State | None:
     """Enough to tell which run the folder holds, without reading its arrays. The step may be a damaged file's."""
-    for path in list_checkpoints(model_dir)[-1:]:
-        with contextlib.suppress(safetensors.SafetensorError, KeyError), safetensors.safe_open(path, "numpy") as file:
+    if paths := list_checkpoints(model_dir):
+        with (
+            contextlib.suppress(safetensors.SafetensorError, KeyError),
+            safetensors.safe_open(paths[-1], "numpy") as file,
+        ):
             header = file.metadata() or {}
             if (header["format_version"], header["header_crc32c"]) == (str(_FORMAT_VERSION), _checksum(header, {})):
                 return State(**json.loads(header["state"]))
@@ -129,15 +136,16 @@ def peek_state(model_dir: Path) -> State | None:
 
 @functools.lru_cache(maxsize=16)
 def _warn_once(text: str, modified_ns: int) -> None:
+    """Once for each state of the file: `modified_ns` is only part of the cache's key."""
     _logger.warning(text)
 
 
-def check_identity(model_dir: Path, state: State | None, identity: Mapping[str, Any]) -> None:
-    saved, given = state.identity if state else {}, identity
+def check_identity(model_dir: Path, state: State | None, identity: Mapping[str, Json]) -> None:
+    saved = state.identity if state else {}
     lines = [
-        f"  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(given[key])} now"
-        for key in given
-        if key in saved and saved[key] != given[key]
+        f"  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(value)} now"
+        for key, value in identity.items()
+        if key in saved and saved[key] != value
     ]
     if lines:
         remedy = "Go back to those values to resume, or use another model folder."

@@ -1,23 +1,31 @@
 """The settings of a run: the step, the optimizer, the learning-rate schedule, `RunConfig` and the specs."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from tfpipe._common.files import PathLike
 from tfpipe._common.validation import require, require_choice, require_count, require_positive
 from tfpipe.errors import InputError
 from tfpipe.estimator.exporters import Exporter, check_folder_name
 from tfpipe.estimator.history import Mode, improvements
+from tfpipe.estimator.hooks import Hook
+from tfpipe.estimator.types import (
+    CountFn,
+    InputFn,
+    MetricFn,
+    Metrics,
+    SummarizeFn,
+)
 
 if TYPE_CHECKING:
-    from tfpipe.estimator.hooks import Hook
-
-# The step, the optimizer and the schedule as plain values, which a recipe file can hold.
+    from tfpipe.frameworks import keras, tf
 
 Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
 ScheduleKind = Literal["cosine", "steps", "plateau", "constant"]
+
+_DEFAULT_CHECKPOINT_SECS = 300
 
 
 def _require_below(settings: object, limit: float, *names: str) -> None:
@@ -60,7 +68,7 @@ class OptimizerSettings:
         _require_below(self, math.inf, "weight_decay")
         _require_below(self, 1, "beta_1", "beta_2")
 
-    def build(self, model: Any) -> Any:
+    def build(self, model: "keras.Model") -> "keras.Optimizer":
         from tfpipe.frameworks import keras
 
         if not model.built:
@@ -97,7 +105,7 @@ class Schedule:
         if self.kind == "plateau" and not is_evaluated:
             raise InputError("the plateau schedule needs evaluations; use train_and_evaluate, not train.")
 
-    def factor(self, step: int, max_steps: int, evaluations: Sequence[Mapping[str, Any]] = ()) -> float:
+    def factor(self, step: int, max_steps: int, evaluations: Sequence[Metrics] = ()) -> float:
         """For the step that follows `step` finished ones."""
         warmup_steps = round(self.warmup_share * max_steps)
         if step < warmup_steps:
@@ -111,23 +119,15 @@ class Schedule:
             return max(self.drop_factor ** self._plateaus(evaluations), self.final_factor)
         return 1.0
 
-    def _plateaus(self, evaluations: Sequence[Mapping[str, Any]]) -> int:
+    def _plateaus(self, evaluations: Sequence[Metrics]) -> int:
         count = waiting_since = 0
         for step, improved in improvements(evaluations, self.plateau_metric, self.plateau_mode):
-            if improved or step - waiting_since >= self.plateau_steps:
-                count += not improved
+            if improved:
+                waiting_since = step
+            elif step - waiting_since >= self.plateau_steps:
+                count += 1
                 waiting_since = step
         return count
-
-
-# What to train and evaluate on, and how a run keeps its folder.
-
-InputFn = Callable[..., Iterable[Any]]
-MetricFn = Callable[[Any, Any], Mapping[str, Any]]
-CountFn = Callable[[Any, tuple[int, int]], Iterable[Mapping[str, Any]]]
-SummarizeFn = Callable[[dict[str, Any]], Mapping[str, Any]]
-
-_DEFAULT_CHECKPOINT_SECS = 300
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class RunConfig:
     save_checkpoints_secs: float | None = None
     keep_checkpoint_max: int | None = 3
     log_step_count_steps: int = 100
-    train_distribute: Any = None
+    train_distribute: "tf.distribute.Strategy | None" = None
     worker_timeout_secs: float = 600
     memory_warm_up_steps: int = 0  # steps in which the leak watch expects growth, as while a cache fills
     step: StepSettings = field(default_factory=StepSettings)
@@ -170,7 +170,7 @@ class TrainSpec:
 
     input_fn: InputFn
     max_steps: int | None = None
-    hooks: Sequence["Hook"] | None = None
+    hooks: Sequence[Hook] | None = None
     input_id: str | None = None
 
     def __post_init__(self) -> None:

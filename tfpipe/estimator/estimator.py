@@ -1,16 +1,16 @@
-"""The Estimator, and `train_and_evaluate`."""
+"""The Estimator, `train_and_evaluate` and `steps_in_minutes`."""
 
 import dataclasses
 import functools
 import json
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from tfpipe._common.files import PathLike, local_path, real_path
-from tfpipe._common.validation import require_count
+from tfpipe._common.validation import require_count, require_positive
 from tfpipe.errors import InputError
 from tfpipe.estimator.backends.backend import backend
 from tfpipe.estimator.checkpoints import (
@@ -21,15 +21,25 @@ from tfpipe.estimator.checkpoints import (
     load_latest,
     peek_state,
 )
-from tfpipe.estimator.config import EvalSpec, InputFn, MetricFn, RunConfig, SummarizeFn, TrainSpec
+from tfpipe.estimator.config import EvalSpec, RunConfig, TrainSpec
 from tfpipe.estimator.exporters import write_export, write_saved_model
-from tfpipe.estimator.history import Metrics
 from tfpipe.estimator.hooks import Hook
 from tfpipe.estimator.inputs import Input
 from tfpipe.estimator.metrics_log import MetricsLog
 from tfpipe.estimator.model_dir import claim_model_dir, lock_model_dir, remove_leftovers
-from tfpipe.estimator.training.loop import Loop
+from tfpipe.estimator.training.loop import Job, Loop
 from tfpipe.estimator.training.model_pair import ModelPair
+from tfpipe.estimator.training.time_budget import Evaluations, steps_that_fit
+from tfpipe.estimator.types import (
+    InputFn,
+    Json,
+    MetricFn,
+    Metrics,
+    ModelFn,
+    Nest,
+    Params,
+    SummarizeFn,
+)
 from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
@@ -44,26 +54,26 @@ class Estimator:
 
     def __init__(
         self,
-        model_fn: Callable[..., Any],
+        model_fn: ModelFn,
         model_dir: PathLike | None = None,
         config: RunConfig | None = None,
-        params: Any = None,
+        params: Params = None,
         warm_start_from: PathLike | None = None,
         *,
-        identity: Mapping[str, Any] | None = None,
+        identity: Mapping[str, Json] | None = None,
     ) -> None:
         if isinstance(model_fn, keras.Model) or not callable(model_fn):
             raise InputError(f"model_fn is {model_fn!r}; pass a function that makes and compiles a model.")
         self.config = config or RunConfig()
         self.params = {} if params is None else params
         self.model_dir = _choose_model_dir(model_dir, self.config.model_dir)
-        self.identity: dict[str, Any] = json.loads(json.dumps(dict(identity or {})))
+        self.identity: dict[str, Json] = json.loads(json.dumps(dict(identity or {})))
         if self.identity:
             check_identity(self.model_dir, peek_state(self.model_dir), self.identity)
         self._workers = backend().connect(self.config)
         self._warm_start = None if warm_start_from is None else Path(warm_start_from)
         self._models = ModelPair(model_fn, self.params, self.config, self._workers, self._warm_start)
-        self._metrics_log = MetricsLog(self.model_dir)
+        self._job = Job(self.model_dir, self.config, self.params, self.identity, self._workers, self._models)
 
     @property
     def is_chief(self) -> bool:
@@ -117,14 +127,14 @@ class Estimator:
         metrics["global_step"] = checkpoint.state.step
         if self.is_chief and list_checkpoints(self.model_dir):
             try:
-                self._metrics_log.write_evaluation(name, metrics)
+                MetricsLog(self.model_dir).write_evaluation(name, metrics)
             except OSError as error:
                 _logger.warning("the evaluation was not written down: %s", error)
         return metrics
 
     def predict(
         self, input_fn: InputFn, checkpoint_path: PathLike | None = None, yield_single_examples: bool = True
-    ) -> Iterator[Any]:
+    ) -> Iterator[Nest]:
         """NumPy outputs, for each example or each batch. Labels in the input are passed over."""
         return self._predict(input_fn, self._checkpoint(checkpoint_path), yield_single_examples)
 
@@ -134,7 +144,7 @@ class Estimator:
         export_fn = functools.partial(write_saved_model, inputs=checkpoint.state.inputs)
         return str(write_export(local_path(export_dir_base), self._models.evaluator(checkpoint).model, export_fn))
 
-    def load_model(self, checkpoint_path: PathLike | None = None) -> Any:
+    def load_model(self, checkpoint_path: PathLike | None = None) -> keras.Model:
         """A new float32 Keras model with the checkpoint's weights, averaged if the run averages."""
         return self._models.new_model(self._checkpoint(checkpoint_path))
 
@@ -158,11 +168,9 @@ class Estimator:
             train_spec = dataclasses.replace(train_spec, max_steps=steps[0] + more_steps)
         if self.config.schedule:
             self.config.schedule.check_run(train_spec.max_steps, is_evaluated=eval_spec is not None)
-        if eval_spec:
-            eval_spec = dataclasses.replace(eval_spec, at_start=self._evaluates_start(eval_spec))
-        return Loop(self, self._models, self._workers, checkpoint, train_spec, eval_spec)
+        return Loop(self._job, checkpoint, train_spec, self._with_start_decided(eval_spec))
 
-    def _predict(self, input_fn: InputFn, checkpoint: Checkpoint, yield_single_examples: bool) -> Iterator[Any]:
+    def _predict(self, input_fn: InputFn, checkpoint: Checkpoint, yield_single_examples: bool) -> Iterator[Nest]:
         evaluator, is_empty = self._models.evaluator(checkpoint), True
         with Input(input_fn, self.params) as batches:
             for outputs in evaluator.predict(batches):
@@ -177,8 +185,10 @@ class Estimator:
         if is_empty:
             raise InputError("the input to predict is empty; check its files and filters.")
 
-    def _evaluates_start(self, spec: EvalSpec) -> bool:
-        return self._warm_start is not None if spec.at_start is None else spec.at_start
+    def _with_start_decided(self, spec: EvalSpec | None) -> EvalSpec | None:
+        if spec is None or spec.at_start is not None:
+            return spec
+        return dataclasses.replace(spec, at_start=self._warm_start is not None)
 
     def _checkpoint(self, path: PathLike | None) -> Checkpoint:
         checkpoint = load_latest(self.model_dir) if path is None else load_checkpoint(Path(path))
@@ -192,6 +202,22 @@ def train_and_evaluate(
 ) -> tuple[Metrics, list[Path | None]]:
     """-> (the last step's metrics, each exporter's export of that step or None)."""
     return estimator._train(train_spec, eval_spec)
+
+
+def steps_in_minutes(
+    estimator: Estimator,
+    input_fn: InputFn,
+    minutes: float,
+    eval_spec: EvalSpec | None = None,
+    evaluations: Evaluations = None,
+) -> int:
+    """The `max_steps` at which a new run ends `minutes` from now. It times throwaway steps, and writes nothing.
+
+    It leaves time for a number of `evaluations`, which may be a function of the run's steps, or else for one each
+    `eval_spec.every_steps` and one at the end.
+    """
+    require_positive("minutes", minutes)
+    return steps_that_fit(estimator._job, input_fn, minutes, estimator._with_start_decided(eval_spec), evaluations)
 
 
 def _choose_model_dir(*choices: PathLike | None) -> Path:

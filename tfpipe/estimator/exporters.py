@@ -8,13 +8,20 @@ import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfpipe._common.files import PathLike, atomic_path, discard, durable_path
 from tfpipe._common.output_folder import file_digest, inside
 from tfpipe._common.validation import require, require_choice, require_count
 from tfpipe.estimator.checkpoints import State
-from tfpipe.estimator.history import Metrics, Mode, score
+from tfpipe.estimator.history import Mode, score
+from tfpipe.estimator.types import (
+    Json,
+    Metrics,
+)
+
+if TYPE_CHECKING:
+    from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
 
@@ -40,7 +47,7 @@ def exports_of_other_runs(model_dir: Path, state: State | None) -> list[Path]:
     return [export for export in exports if state is None or _origin(export).get("run_id") != state.run_id]
 
 
-def write_saved_model(model: Any, folder: Path, inputs: Any = None) -> None:
+def write_saved_model(model: "keras.Model", folder: Path, inputs: Json = None) -> None:
     """`inputs`, from a checkpoint, give the signature of a subclassed model, which declares none."""
     from tfpipe.estimator.models import symbolic_inputs
 
@@ -48,9 +55,10 @@ def write_saved_model(model: Any, folder: Path, inputs: Any = None) -> None:
     model.export(str(folder), format="tf_saved_model", verbose=False, input_signature=signature)
 
 
-def write_export(base: Path, model: Any, export_fn: ExportFn) -> Path:
-    """A new folder in `base` that is named by the time, or failing that follows the newest."""
-    folder = base / str(max([int(time.time()), *(int(export.name) + 1 for export in _exports(base))]))
+def write_export(base: Path, model: "keras.Model", export_fn: ExportFn) -> Path:
+    """A new folder in `base` that is named by the time. It sorts last even if the clock was set back."""
+    newest = max((int(export.name) for export in _exports(base)), default=0)
+    folder = base / str(max(int(time.time()), newest + 1))
     with durable_path(folder) as staged:
         staged.mkdir()
         export_fn(model, staged)
@@ -72,28 +80,33 @@ class Exporter:
         require_count("exports_to_keep", exports_to_keep)
         self.name, self._exports_to_keep, self._export_fn = name, exports_to_keep, export_fn
 
-    def export(self, model_dir: Path, model: Any, state: State, metrics: Metrics, is_final: bool) -> Path | None:
+    def export(
+        self, model_dir: Path, model: "keras.Model", state: State, metrics: Metrics, is_final: bool
+    ) -> Path | None:
         """The export that holds this evaluation's model, if one does. Asking twice exports once."""
         base = inside(model_dir, Path("export", self.name))
         newest = next(reversed(_evaluated_exports(base)), None)
         before = None if newest is None else exported_evaluation(newest)
+        # As text, since NaN is not equal to itself.
         is_exported = json.dumps(before) == json.dumps(metrics)
         is_new = not is_exported and self._wants(before, metrics, is_final)
         if is_new:
             newest = write_export(base, model, functools.partial(self._fill, state=state, metrics=metrics))
         if newest is not None:
             _link_as_current(newest)
-        for old in _evaluated_exports(base)[: -self._exports_to_keep] if self._exports_to_keep else ():
+        surplus = _evaluated_exports(base)[: -self._exports_to_keep] if self._exports_to_keep else []
+        for old in surplus:
             if _is_untouched(old):
                 discard(old)
             elif is_new:
                 _logger.info("keeping the older export %s, since it may hold files of yours", old)
         return newest if is_exported or is_new else None
 
-    def _fill(self, model: Any, folder: Path, state: State, metrics: Metrics) -> None:
+    def _fill(self, model: "keras.Model", folder: Path, state: State, metrics: Metrics) -> None:
         export_fn = self._export_fn or functools.partial(write_saved_model, inputs=state.inputs)
-        wants_metrics = "metrics" in inspect.signature(export_fn).parameters
-        export_fn(model, folder, **({"metrics": metrics} if wants_metrics else {}))
+        if "metrics" in inspect.signature(export_fn).parameters:
+            export_fn = functools.partial(export_fn, metrics=metrics)
+        export_fn(model, folder)
         (folder / _EVALUATION_FILE).write_text(json.dumps(metrics, indent=2))
         digests = {name: file_digest(folder / name) for name in _files_in(folder)}
         (folder / _ORIGIN_FILE).write_text(json.dumps({"run_id": state.run_id, "sha256": digests}, indent=2))
@@ -173,7 +186,7 @@ def _files_in(export: Path) -> list[str]:
     return sorted(name for name in names if name != _ORIGIN_FILE)
 
 
-def _origin(export: Path) -> dict[str, Any]:
+def _origin(export: Path) -> dict[str, Json]:
     """Empty for an export that does not say, as those beside checkpoints of format version 1 do not."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads((export / _ORIGIN_FILE).read_text()))

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from tfpipe.errors import InputError
+from tfpipe.estimator.types import (
+    Json,
+)
 
-Metrics = dict[str, Any]
 Mode = Literal["min", "max"]
 
 
-def score(metrics: Mapping[str, Any], name: str, mode: Mode) -> float:
+def score(metrics: Mapping[str, Json], name: str, mode: Mode) -> float:
     """One metric, turned so that higher is better. NaN is the worst of all."""
     if name not in metrics:
         raise InputError(f"the evaluation has no metric {name!r}; choose one of {', '.join(metrics)}.")
@@ -18,7 +20,7 @@ def score(metrics: Mapping[str, Any], name: str, mode: Mode) -> float:
     return -math.inf if math.isnan(value) else value
 
 
-def improvements(evaluations: Iterable[Mapping[str, Any]], name: str, mode: Mode) -> Iterator[tuple[int, bool]]:
+def improvements(evaluations: Iterable[Mapping[str, Json]], name: str, mode: Mode) -> Iterator[tuple[int, bool]]:
     """Each evaluation's step, and whether it beat all those before it."""
     best = -math.inf
     for metrics in evaluations:

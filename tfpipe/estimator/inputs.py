@@ -5,19 +5,32 @@ import dataclasses
 import inspect
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from tfpipe.errors import InputError
+from tfpipe.estimator.types import (
+    InputFn,
+    Nest,
+    Params,
+    Shapes,
+    Tensor,
+    WorkerShard,
+)
 from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
 
-def call_with_declared(function: Callable[..., Any], **offered: Any) -> Any:
+UnpackedBatch = tuple[Nest, Nest, Nest]
+"""(x, y, sample_weight), with None for those left out."""
+
+
+def call_with_declared(function: Callable[..., _Result], **offered: object) -> _Result:
     declared = inspect.signature(function).parameters
     return function(**{name: value for name, value in offered.items() if name in declared})
 
@@ -28,11 +41,9 @@ class Input:
     Close it, as a `with` block does: a process that exits with a live prefetching iterator can abort.
     """
 
-    def __init__(
-        self, input_fn: Callable[..., Any], params: Any, shard: tuple[int, int] = (0, 1), start_batch: int = 0
-    ) -> None:
+    def __init__(self, input_fn: InputFn, params: Params, shard: WorkerShard = (0, 1), start_batch: int = 0) -> None:
         declared = inspect.signature(input_fn).parameters
-        # Where the batches are dealt out here, `input_fn` counts those of all workers.
+        # An `input_fn` that takes no shard gives every worker's batches, of which this one keeps each `count`-th.
         index, count = (0, 1) if "shard" in declared else shard
         data = call_with_declared(input_fn, params=params, shard=shard, start_batch=start_batch * count)
         if isinstance(data, dict | tuple) or not (hasattr(data, "__iter__") or hasattr(data, "__getitem__")):
@@ -43,8 +54,8 @@ class Input:
         self.seeks = "start_batch" in declared
         self.can_reopen = self.seeks or not isinstance(data, Iterator)
         self.description = _describe(data)
-        self._source: Iterator[Any] = iter(data)
-        self._batches: Iterator[Any] = itertools.islice(self._source, index, None, count)
+        self._source: Iterator[Nest] = iter(data)
+        self._batches: Iterator[Nest] = itertools.islice(self._source, index, None, count)
         if start_batch and not self.seeks:
             self.skip(start_batch)
 
@@ -52,7 +63,7 @@ class Input:
         _logger.info("reading past %d batches; an input_fn that takes start_batch could seek instead", batches)
         self._batches = itertools.islice(self._batches, batches, None)
 
-    def peek(self) -> list[Any]:
+    def peek(self) -> list[Nest]:
         """The next batch, if there is one. It stays to be read."""
         ahead = list(itertools.islice(self._batches, 1))
         self._batches = itertools.chain(iter(ahead), self._batches)
@@ -61,7 +72,7 @@ class Input:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Nest:
         return next(self._batches)
 
     def close(self) -> None:
@@ -76,22 +87,18 @@ class Input:
         self.close()
 
 
-def _describe(data: Any) -> str:
+def _describe(data: Iterable[Nest]) -> str:
     """tfpipe's readers know which records they read. Of another input, at most the length is known."""
     if identity := getattr(data, "input_identity", None):
         return str(identity)
-    with contextlib.suppress(TypeError, NotImplementedError):
-        return f"{len(data)} batches"
+    # A tf.data data set has `__len__`, which raises where the length is unknown or infinite.
+    if isinstance(data, Sized):
+        with contextlib.suppress(TypeError, NotImplementedError):
+            return f"{len(data)} batches"
     return ""
 
 
-# A batch as the compiled functions take it: a flat list of arrays, and a structure that says how to nest them.
-
-UnpackedBatch = tuple[Any, Any, Any]  # x, y, sample_weight
-Shapes = tuple[tuple[int | None, ...], ...]
-
-
-def unpack(batch: Any) -> UnpackedBatch:
+def unpack(batch: Nest) -> UnpackedBatch:
     """`x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)` -> all three, with None for those left out."""
     parts = batch if isinstance(batch, tuple | list) else (batch,)
     if not 1 <= len(parts) <= 3:
@@ -100,38 +107,48 @@ def unpack(batch: Any) -> UnpackedBatch:
     return padded[0], padded[1], padded[2]
 
 
-def count_rows(leaves: Sequence[Any]) -> int:
+def count_rows(leaves: Sequence[Tensor]) -> int:
     if not leaves or not len(leaves[0].shape):
         raise InputError("input_fn gave a single value where a batch was expected; batch the data first.")
     return leaves[0].shape[0]
 
 
-def widen(known: Sequence[Sequence[int | None]] | None, shapes: Sequence[Sequence[int | None]]) -> Shapes:
+def widen(known: Shapes, shapes: Shapes) -> Shapes:
     """Shapes that fit both. A dimension is opened once it has varied, so a function is traced only a few times."""
-    known = shapes if known is None else known
     if [len(shape) for shape in known] != [len(shape) for shape in shapes]:
         raise InputError(f"a batch has arrays of shapes {shapes} after {known}; their number and ranks must not vary.")
-    pairs = (zip(old, new, strict=True) for old, new in zip(known, shapes, strict=True))
-    return tuple(tuple(old if old == new else None for old, new in pair) for pair in pairs)
+    return tuple(
+        tuple(old if old == new else None for old, new in zip(known_shape, shape, strict=True))
+        for known_shape, shape in zip(known, shapes, strict=True)
+    )
 
 
-def to_numpy(values: Any) -> Any:
+def is_ragged(leaf: Tensor) -> bool:
+    """By its attributes, since TensorFlow may not be installed."""
+    return hasattr(leaf, "row_splits")
+
+
+def is_sparse(leaf: Tensor) -> bool:
+    return hasattr(leaf, "dense_shape")
+
+
+def to_numpy(values: Nest) -> Nest:
     return keras.tree.map_structure(_leaf_to_numpy, values)
 
 
-def _leaf_to_numpy(value: Any) -> Any:
-    if hasattr(value, "row_splits"):
+def _leaf_to_numpy(value: Tensor) -> Tensor:
+    if is_ragged(value):
         return list(value.numpy())
     return np.asarray(value) if hasattr(value, "__array__") else value
 
 
 @dataclass(frozen=True)
 class BatchStructure:
-    """Equal structures share a compiled function."""
+    """Compiled functions take a batch as a flat list of arrays. This nests it again; equal ones share a function."""
 
     description: str
     shapes: Shapes
-    structure: Any = field(compare=False)
+    structure: Nest = field(compare=False)  # the batch, with its dtype in place of each array
     label_keys: tuple[str, ...] | None = field(compare=False)
 
     @classmethod
@@ -147,13 +164,13 @@ class BatchStructure:
     def with_shapes(self, shapes: Shapes) -> "BatchStructure":
         return self if shapes == self.shapes else dataclasses.replace(self, shapes=shapes)
 
-    def flatten(self, batch: UnpackedBatch) -> list[Any]:
+    def flatten(self, batch: UnpackedBatch) -> list[Tensor]:
         return _flatten(_keep_labels(batch, self.label_keys))
 
-    def nest(self, leaves: Sequence[Any]) -> UnpackedBatch:
+    def nest(self, leaves: Sequence[Tensor]) -> UnpackedBatch:
         remaining = iter(leaves)
-        slots = keras.tree.flatten(self.structure)
-        return keras.tree.pack_sequence_as(self.structure, [slot and next(remaining) for slot in slots])
+        filled = [next(remaining) if dtype else None for dtype in keras.tree.flatten(self.structure)]
+        return keras.tree.pack_sequence_as(self.structure, filled)
 
     @property
     def dtypes(self) -> list[str]:
@@ -163,20 +180,20 @@ class BatchStructure:
         return self.nest([keras.KerasTensor(*leaf) for leaf in zip(self.shapes, self.dtypes, strict=True)])
 
 
-def shapes_of(leaves: Sequence[Any]) -> Shapes:
+def shapes_of(leaves: Sequence[Tensor]) -> Shapes:
     return tuple([tuple(leaf.shape) for leaf in leaves])
 
 
-def _flatten(batch: UnpackedBatch) -> list[Any]:
+def _flatten(batch: UnpackedBatch) -> list[Tensor]:
     return [_as_array(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None]
 
 
-def _as_array(leaf: Any) -> Any:
+def _as_array(leaf: Tensor) -> Tensor:
     leaf = leaf if hasattr(leaf, "shape") else np.asarray(leaf)
     return leaf.astype(np.float32) if isinstance(leaf, np.ndarray) and leaf.dtype == np.float64 else leaf
 
 
-def _dtype(array: Any) -> str:
+def _dtype(array: Tensor) -> str:
     is_text = isinstance(array, np.ndarray) and array.dtype.kind in "OSU"
     return "string" if is_text else keras.backend.standardize_dtype(array.dtype)
 
@@ -186,7 +203,7 @@ def _keep_labels(batch: UnpackedBatch, keys: tuple[str, ...] | None) -> Unpacked
     return batch if keys is None else (x, {key: y[key] for key in keys}, sample_weight)
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: Nest) -> bool:
     if isinstance(value, dict):
         return all(map(_is_numeric, value.values()))
-    return hasattr(value, "shape") and not hasattr(value, "row_splits") and _dtype(value) != "string"
+    return hasattr(value, "shape") and not is_ragged(value) and _dtype(value) != "string"

@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,10 +17,17 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfpipe._common.files import naming_errors, write_whole
 from tfpipe._common.output_folder import NotOursError, OutputFolder, inside
+from tfpipe.estimator.types import (
+    Json,
+)
 
 TRAINING = "train"
 LINES_FILE = "metrics.jsonl"
 _LAST_KEYS = ["kind", "step", "time"]
+CURVES_FILE = "curves.png"
+_TRAINING_CURVES = ("loss", "learning_rate", "examples_per_second")
+_COLUMNS = 3
+_MAX_PANELS = 12
 
 
 def evaluation_kind(name: str | None) -> str:
@@ -36,7 +42,7 @@ class MetricsLog:
         self._event_files: dict[str, Path] = {}
 
     def check(self) -> None:
-        """A file that grows can have no digest in the ledger, so its first line says whose it is."""
+        """Refuses a `metrics.jsonl` of the user's. It grows, so it is known by its first line, not by a digest."""
         if inside(self._model_dir, LINES_FILE).exists():
             with self._lines.open("rb") as file:
                 if (first := file.readline()) and _parse(first) is None:
@@ -49,16 +55,17 @@ class MetricsLog:
         """Forgets what a killed run wrote after its last checkpoint, since those steps are taken again."""
         if self._lines.exists():
             lines = self._lines.read_bytes().splitlines(keepends=True)
-            write_whole(
-                self._lines, b"".join(line for line in lines if line.endswith(b"\n") and not _after(line, step))
-            )
+            kept = [line for line in lines if line.endswith(b"\n") and not _after(line, step)]
+            write_whole(self._lines, b"".join(kept))
+        # This event tells TensorBoard to drop the points from its step on.
         for kind in kinds:
             self._write_event(kind, step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def read(self) -> list[dict[str, Any]]:
-        return list(filter(None, map(_parse, self._lines.read_bytes().splitlines()))) if self._lines.exists() else []
+    def read(self) -> list[dict[str, Json]]:
+        lines = self._lines.read_bytes().splitlines() if self._lines.exists() else []
+        return [entry for line in lines if (entry := _parse(line))]
 
-    def write_line(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
+    def write_line(self, kind: str, step: int, figures: Mapping[str, Json]) -> None:
         # JSON has no NaN, and most readers refuse Python's spelling of it.
         line = {name: None if _is_not_finite(value) else value for name, value in figures.items()}
         for name in ("global_step", *_LAST_KEYS):
@@ -66,12 +73,12 @@ class MetricsLog:
         with naming_errors(self._lines), self._lines.open("a") as file:
             file.write(json.dumps({**line, "kind": kind, "step": step, "time": round(time.time(), 3)}) + "\n")
 
-    def write_scalars(self, kind: str, step: int, figures: Mapping[str, Any]) -> None:
+    def write_scalars(self, kind: str, step: int, figures: Mapping[str, Json]) -> None:
         scalars = {name: value for name, value in figures.items() if isinstance(value, int | float)}
         values = [Summary.Value(tag=tag, simple_value=scalars[tag]) for tag in scalars if tag != "global_step"]
         self._write_event(kind, step=step, summary=Summary(value=values))
 
-    def write_evaluation(self, name: str | None, metrics: Mapping[str, Any]) -> None:
+    def write_evaluation(self, name: str | None, metrics: Mapping[str, Json]) -> None:
         self.write_line(evaluation_kind(name), metrics["global_step"], metrics)
         self.write_scalars(evaluation_kind(name), metrics["global_step"], metrics)
 
@@ -81,7 +88,7 @@ class MetricsLog:
         image = Summary.Image(height=pixels.shape[0], width=pixels.shape[1], encoded_image_string=encoded.getvalue())
         self._write_event(kind, step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
-    def _write_event(self, kind: str, **fields: Any) -> None:
+    def _write_event(self, kind: str, **fields: object) -> None:
         if kind not in self._event_files:
             folder = inside(self._model_dir, Path("tensorboard", kind))
             folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +98,7 @@ class MetricsLog:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
-def _is_not_finite(value: Any) -> bool:
+def _is_not_finite(value: object) -> bool:
     return isinstance(value, float) and not math.isfinite(value)
 
 
@@ -100,7 +107,7 @@ def _after(line: bytes, step: int) -> bool:
     return entry is not None and entry["step"] > step
 
 
-def _parse(line: bytes) -> dict[str, Any] | None:
+def _parse(line: bytes) -> dict[str, Json] | None:
     """None for a line that is not ours."""
     try:
         entry = json.loads(line)
@@ -111,15 +118,7 @@ def _parse(line: bytes) -> dict[str, Any] | None:
     return entry if is_ours and isinstance(entry["step"], int) else None
 
 
-# A picture of a run's curves.
-
-CURVES_FILE = "curves.png"
-_TRAINING_CURVES = ("loss", "learning_rate", "examples_per_second")
-_COLUMNS = 3
-_MAX_PANELS = 12
-
-
-def draw_curves(entries: list[dict[str, Any]], model_dir: Path) -> None:
+def draw_curves(entries: list[dict[str, Json]], model_dir: Path) -> None:
     """From the lines of `metrics.jsonl`: a panel for each figure, a curve for each kind."""
     from matplotlib.figure import Figure
 

@@ -42,9 +42,6 @@ def lock_model_dir(model_dir: PathLike) -> Iterator[None]:
         lock.release()
 
 
-# What must hold in a model folder before a run writes there.
-
-
 def claim_model_dir(model_dir: Path, state: State | None) -> None:
     """Refuses where the run, which resumes from `state`, would replace what is not its own or take it for its own."""
     for name in ("checkpoints", "export", "tensorboard"):
@@ -57,7 +54,7 @@ def claim_model_dir(model_dir: Path, state: State | None) -> None:
         )
     MetricsLog(model_dir).check()
     folder = OutputFolder(model_dir)
-    # A run that began in checkpoint format 1 drew its curves before there was a ledger.
+    # A run that began in checkpoint format 1 kept no list of its files, so its curves are taken for its own.
     if state and state.run_id is None and folder.source_of(CURVES_FILE) is None:
         folder.adopt(CURVES_FILE)
     folder.check(CURVES_FILE)

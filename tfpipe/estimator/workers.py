@@ -4,11 +4,16 @@ import contextlib
 import json
 import os
 import re
-from typing import Any
+from typing import TypeVar
 
 from tfpipe.errors import InputError, TfpipeError
+from tfpipe.estimator.types import (
+    WorkerShard,
+)
 
 _ROLES = ("chief", "worker")
+
+JsonValue = TypeVar("JsonValue")
 
 
 class TrainingError(TfpipeError, RuntimeError):
@@ -40,8 +45,7 @@ def read_cluster() -> tuple[list[str], int]:
     return addresses, number
 
 
-def own_shard() -> tuple[int, int]:
-    """(this worker's number, the number of workers)."""
+def own_shard() -> WorkerShard:
     addresses, number = read_cluster()
     return number, len(addresses) or 1
 
@@ -53,17 +57,17 @@ def is_chief() -> bool:
 class Workers:
     """A job of one process and one device. `tf_strategy.Strategy` is the same for several."""
 
-    shard = (0, 1)
+    shard: WorkerShard = (0, 1)
     local_replicas = 1
 
     @property
     def is_chief(self) -> bool:
         return self.shard[0] == 0
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
+    def scope(self) -> contextlib.AbstractContextManager[None]:
         """Where the variables that are trained must be made."""
         return contextlib.nullcontext()
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: JsonValue) -> list[JsonValue]:
         """Every worker's JSON value, the chief's first. All of them must call it at the same point."""
         return [value]

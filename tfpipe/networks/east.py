@@ -1,15 +1,15 @@
-"""The EAST network (Zhou et al., 2017): a ResNet, the branch that merges its stages, and the heads."""
+"""The EAST network (Zhou et al., 2017): a backbone, the branch that merges its stages, and the heads."""
 
 import math
+import pkgutil
 from collections.abc import Mapping
-from typing import Any
 
 from numpy.typing import NDArray
 
 from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
-from tfpipe.networks.backbones.resnet import resnet
+from tfpipe.networks.backbones.table import BACKBONES
 from tfpipe.networks.layers import Tensor, activate, batch_norm, conv2d
 from tfpipe.networks.losses import east_loss
 
@@ -26,7 +26,12 @@ class East(keras.Model):
     """
 
     def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
     ) -> Tensor:
         losses = east_loss(y, y_pred)
         return keras.ops.mean(losses if sample_weight is None else losses * keras.ops.cast(sample_weight, "float32"))
@@ -34,13 +39,21 @@ class East(keras.Model):
 
 def build_east(backbone: str = "resnet18", geometry: Geometry = "RBOX") -> East:
     images = keras.Input((None, None, 3), dtype="uint8", name="images")
-    *finer_stages, features = resnet(images, backbone)
+    *finer_stages, features = backbone_features(images, backbone)
     for number, (width, finer) in enumerate(zip(_MERGE_WIDTHS, reversed(finer_stages), strict=True), 1):
         features = _merge(features, finer, width, f"merge{number}")
     features = _refine(features, _MERGE_WIDTHS[-1], "merged")
     score = _head(features, 1, "score_head", "sigmoid", bias=math.log(_TEXT_SHARE))
     boxes = _rotated_boxes(features) if geometry == "RBOX" else _corner_offsets(features)
     return East(images, {"score": score, "geometry": boxes}, name=f"east_{backbone}")
+
+
+def backbone_features(images: Tensor, backbone: str) -> list[Tensor]:
+    """[batch, height, width, 3] RGB from 0 to 255 -> features at strides 4, 8, 16 and 32."""
+    if backbone not in BACKBONES:
+        raise InputError(f"there is no backbone {backbone!r}; choose from {', '.join(BACKBONES)}.")
+    build = pkgutil.resolve_name(f"tfpipe.networks.backbones.{BACKBONES[backbone].builder}")
+    return build(images, backbone)
 
 
 def _merge(coarse: Tensor, finer: Tensor, width: int, name: str) -> Tensor:
@@ -82,9 +95,6 @@ def _head(features: Tensor, channels: int, name: str, activation: str, bias: flo
 
 def _scaled(features: Tensor, factor: float, name: str) -> Tensor:
     return keras.layers.Rescaling(factor, dtype="float32", name=name)(features)
-
-
-# Named arrays into a model.
 
 
 def assign_weights(model: keras.Model, weights: Mapping[str, NDArray]) -> None:

@@ -1,6 +1,10 @@
-"""The convolution, BatchNorm and activation that every network here is made of."""
+"""The convolution, BatchNorm and activation that every network here is made of.
+
+The two layer classes train faster under TensorFlow than Keras's own, whose weights and inference they keep.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tfpipe.frameworks import keras
@@ -28,16 +32,13 @@ def activate(features: Tensor, name: str) -> Tensor:
     return keras.layers.ReLU(name=name)(features)
 
 
-# Keras layers that train faster under TensorFlow. Their weights and their inference are the stock layers'.
-
-
 @keras.saving.register_keras_serializable("tfpipe")
 class WinogradConv2D(keras.layers.Conv2D):
     """For 3x3 kernels with stride 1, `same` padding and no bias. XLA cannot compile it, so a task has to ask for it."""
 
     use_winograd = False
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         # With fewer cells than filters, transforming the kernel costs more than it saves.
         is_small = None not in inputs.shape[:3] and math.prod(inputs.shape[:3]) < self.filters
         if not (training and self.use_winograd and self.compute_dtype == "float32") or is_small:
@@ -45,9 +46,11 @@ class WinogradConv2D(keras.layers.Conv2D):
         from tfpipe.frameworks import tf
 
         @tf.custom_gradient
-        def convolve(features: Any, kernel: Any) -> Any:
-            def gradients(upstream: Any) -> Any:
-                both = tf.numpy_function(winograd.gradients, [features, kernel, upstream], [tf.float32] * 2, False)
+        def convolve(features: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+            def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+                both = tf.numpy_function(
+                    winograd.gradients, [features, kernel, upstream], [tf.float32] * 2, stateful=False
+                )
                 return tf.ensure_shape(both[0], features.shape), tf.ensure_shape(both[1], kernel.shape)
 
             outputs = tf.numpy_function(winograd.convolve, [features, kernel], tf.float32, stateful=False)
@@ -71,7 +74,7 @@ class FusedBatchNormalization(keras.layers.BatchNormalization):
     """For [batch, height, width, channels], with scale and offset. Keras composes it from a dozen passes over the
     activations, and TensorFlow's fused kernel makes two. Other backends compile them away."""
 
-    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if not (training and self.trainable) or self.synchronized or keras.backend.backend() != "tensorflow":
             return super().call(inputs, training=training, mask=mask)
         from tfpipe.frameworks import tf

@@ -30,7 +30,8 @@ def east_loss(truth: Mapping[str, Tensor], predicted: Mapping[str, Tensor]) -> T
     boxes = ops.maximum(ops.sum(weights, _CELLS), 0.5)
     on_text = ops.sum(weights * (box_losses - ops.log(score + _TINY)), _CELLS) / boxes
 
-    # The cells that touch a core keep words apart. They are taught by box, since they would fill all of the mining.
+    # The cells that touch a core keep words apart. They get a term of their own, weighted by box: hard negative
+    # mining would otherwise pick nothing else.
     as_background = -ops.log(1 - score + _TINY) * (mask - text)
     ring_weights = ops.max_pool(weights[..., None], 3, 1, "same")[..., 0]
     on_rings = _RING_WEIGHT * ops.sum(ring_weights * as_background, _CELLS) / boxes
@@ -77,7 +78,7 @@ def _area(sides: list[Tensor]) -> Tensor:
 
 
 def _core_cells(width: Tensor, height: Tensor) -> Tensor:
-    """About how many cells a box owns. Dividing by it gives small and large boxes the same say."""
+    """About how many cells a box owns. Dividing by it gives small and large boxes the same weight."""
     trimmed = 2 * SHRINK * ops.minimum(width, height)
     return ops.maximum((width - trimmed) / STRIDE, 1) * ops.maximum((height - trimmed) / STRIDE, 1)
 

@@ -6,6 +6,7 @@ gradients run the same steps backwards with each matrix transposed.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -92,7 +93,8 @@ def _products(first: FloatArray, second: FloatArray) -> FloatArray:
 def _in_threads(work: Callable[[list[range]], _Result], features: FloatArray) -> list[_Result]:
     """Gives each thread spans of tile numbers. Windows overlap within an image, so no two threads share one."""
     batch, height, width, _ = features.shape
-    tiles, threads = -(-height // _TILE) * -(-width // _TILE), min(usable_cores(), batch)
+    tiles = math.ceil(height / _TILE) * math.ceil(width / _TILE)
+    threads = min(usable_cores(), batch)
     shares = []
     for thread in range(threads):
         own = range(batch * thread // threads * tiles, batch * (thread + 1) // threads * tiles)
@@ -109,8 +111,10 @@ def _threads() -> tuple[ThreadPoolExecutor, threadpoolctl.ThreadpoolController]:
 
 def _aligned(shape: tuple[int, ...]) -> FloatArray:
     """TensorFlow takes an array without copying it only if it starts at a multiple of 64 bytes."""
-    memory = np.empty(np.prod(shape) + 16, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
+    count = math.prod(shape)
+    memory = np.empty(count + 16, np.float32)
+    skipped = (-memory.ctypes.data % 64) // memory.itemsize
+    return memory[skipped : skipped + count].reshape(shape)
 
 
 @compiled

@@ -1,18 +1,35 @@
 """The same batches from either reader."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfpipe._common.files import PathLike
+from tfpipe.errors import InputError
+from tfpipe.estimator.types import Nest, Tensor
 from tfpipe.pipeline import Feed, feed, read
+from tfpipe.records import Records
+
+Data = PathLike | Records | Mapping[Any, float]
+"""One data set, or several with their weights."""
 
 
 def batches(
-    data: Any, batch_size: int, arrange: Callable[[dict[str, Any]], Any], tensorflow: bool, **options: Any
-) -> Iterable[Any]:
-    """`arrange` picks (x, y[, weights]) out of a batch. Without `tensorflow` they are NumPy arrays."""
+    data: Data,
+    batch_size: int,
+    arrange: Callable[[dict[str, Tensor]], Nest],
+    tensorflow: bool,
+    data_service: str | None = None,
+    **options: Any,
+) -> Iterable[Nest]:
+    """`arrange` picks (x, y[, weights]) out of a batch. Without `tensorflow` they are NumPy arrays.
+
+    `options` are those that `read` and `feed` share.
+    """
     if tensorflow:
-        return read(data, batch_size, tf_map=arrange, **options)
+        return read(data, batch_size, tf_map=arrange, data_service=data_service, **options)
+    if data_service is not None:
+        raise InputError("the data service needs the TensorFlow backend; set KERAS_BACKEND=tensorflow.")
     return _ArrangedFeed(feed(data, batch_size, **options), arrange)
 
 
@@ -21,11 +38,11 @@ class _ArrangedFeed:
     """Unlike `map`, it can be iterated again, and says which input it is."""
 
     feed: Feed
-    arrange: Callable[[dict[str, Any]], Any]
+    arrange: Callable[[dict[str, Tensor]], Nest]
 
     @property
     def input_identity(self) -> str:
         return self.feed.input_identity
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Nest]:
         return map(self.arrange, self.feed)

@@ -2,9 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -26,20 +26,25 @@ from tfpipe.tasks.training import train
 
 _logger = logging.getLogger(__name__)
 Dataset = Literal["east", "numpy"]
-_REQUESTS: dict[str, dict[str, Any]] = {"east": {"count": 600, "scene_size": 320}, "numpy": {"files": 4}}
-# The bundled detector is tuned to the scenes. Minutes rather than steps keep the run short on any machine.
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "east": {"augment": False, "batch_size": 8, "evaluations": 3, "minutes": 1.5},
-    "numpy": {},
-}
-_ITERATOR_BATCH = {"east": 8, "numpy": 256}
-_PICTURE_FILE, _PICTURE_SHAPE = "detections.png", (2, 3)
+_PICTURE_FILE = "detections.png"
+_PICTURE_ROWS, _PICTURE_COLUMNS = 2, 3
+_ROWS_A_BATCH = 256
+
+
+class _Demo(NamedTuple):
+    request: dict[str, Any]
+    settings: dict[str, Any]
+    length: dict[str, Any]
+    """Unless the user gives one."""
+    reader: Callable[..., Iterable[object]]
+    test: Callable[[Path, Path, Path], dict[str, Any]]
+    """(data, model folder, best export) -> what it adds to the result."""
 
 
 def prepare_data(dataset: Dataset, out: PathLike, *, delete: bool = False, **request_options: Any) -> Path:
     """Generates `out`/`dataset`/data, unless it is there already."""
     folder = local_path(out) / dataset / "data"
-    request = DataRequest(dataset=dataset, **(_REQUESTS[dataset] | request_options))
+    request = DataRequest(dataset=dataset, **(_DEMOS[dataset].request | request_options))
     if not delete and is_current(request, folder):
         _logger.info("reusing the data in %s", folder)
     elif not delete and find_splits(folder):
@@ -54,46 +59,58 @@ def prepare_data(dataset: Dataset, out: PathLike, *, delete: bool = False, **req
 def train_and_test(dataset: Dataset, data: Path, **length: Any) -> dict[str, Any]:
     """Trains beside `data`, in a folder of that data's own, so that new data never costs an earlier model."""
     model_dir = data.parent / f"model-{Records(data / TRAIN).fingerprint[:8]}"
-    settings = {key: value for key, value in _SETTINGS[dataset].items() if not (length and key == "minutes")}
-    # A finished run with no ledger beside it is from before there were ledgers, and it drew the picture.
+    # The first release kept no list of its files. Where one of its runs has finished, that run drew the picture.
     if any(data.parent.glob("model-*/memory.png")) and not (data.parent / LEDGER).exists():
         OutputFolder(data.parent).adopt(_PICTURE_FILE)
-    result = train(data, model_dir, **settings, **length)
-    if dataset == "east":
-        scores = evaluate(data / TEST, model_dir).to_dict()
-        result["test"] = {name: scores[name] for name in ("precision", "recall", "hmean")}
-        result["picture"] = _draw_detections(data / TEST, model_dir, data.parent / _PICTURE_FILE)
-    else:
-        result["test"] = {"accuracy": _accuracy(data / TEST, result["export"])}
+    demo = _DEMOS[dataset]
+    result = train(data, model_dir, **demo.settings, **(length or demo.length))
+    result |= demo.test(data, model_dir, result["export"])
     result["memory_plot"] = memory.write_report(model_dir / "memory.jsonl").picture
     return result
 
 
 def iterate_readers(dataset: Dataset, data: Path, epochs: int = 8) -> "memory.Report":
     """Runs the train and val readers, built anew each epoch, and reports how memory grows."""
-
-    def reader(split: str) -> Iterable[Any]:
-        options: dict[str, Any] = {"augment": False} if dataset == "east" else {}
-        make = east_dataset if dataset == "east" else read
-        return make(data / split, _ITERATOR_BATCH[dataset], shuffle=split == TRAIN, **options)
-
-    factories = {split: functools.partial(reader, split) for split in (TRAIN, VAL)}
+    reader = _DEMOS[dataset].reader
+    factories = {split: functools.partial(reader, data / split, shuffle=split == TRAIN) for split in (TRAIN, VAL)}
     return memory.check_epochs(factories, epochs, data.parent / "test_iterator")
 
 
-def _draw_detections(data: Path, model_dir: Path, picture: Path) -> Path:
-    detector, samples, (rows, columns) = Detector(model_dir), read_samples(data), _PICTURE_SHAPE
-    images = [read_image(samples[number % len(samples)].image) for number in range(rows * columns)]
+def _test_detector(data: Path, model_dir: Path, export: Path) -> dict[str, Any]:
+    scores = evaluate(data / TEST, model_dir).to_dict()
+    detector, samples = Detector(model_dir), read_samples(data / TEST)
+    images = [read_image(samples[number % len(samples)].image) for number in range(_PICTURE_ROWS * _PICTURE_COLUMNS)]
     drawn = [draw_quads(image, detector(image).quads) for image in images]
-    write_image(picture, np.vstack([np.hstack(drawn[row * columns : (row + 1) * columns]) for row in range(rows)]))
-    return picture
+    rows = [np.hstack(drawn[first : first + _PICTURE_COLUMNS]) for first in range(0, len(drawn), _PICTURE_COLUMNS)]
+    picture = data.parent / _PICTURE_FILE
+    write_image(picture, np.vstack(rows))
+    return {"test": {name: scores[name] for name in ("precision", "recall", "hmean")}, "picture": picture}
 
 
-def _accuracy(data: Path, saved_model: Path) -> float:
-    """Of the export itself, as a server would run it."""
+def _test_classifier(data: Path, model_dir: Path, export: Path) -> dict[str, Any]:
+    """The export itself, as a server would run it."""
     from tfpipe.frameworks import tf
 
-    model = tf.saved_model.load(str(saved_model))
-    batches = read(data, _ITERATOR_BATCH["numpy"])
+    model = tf.saved_model.load(str(export))
+    batches = read(data / TEST, _ROWS_A_BATCH)
     hits = [model.serve(batch["features"]).numpy().argmax(axis=1) == batch["label"].numpy() for batch in batches]
-    return float(np.concatenate(hits).mean())
+    return {"test": {"accuracy": float(np.concatenate(hits).mean())}}
+
+
+_DEMOS = {
+    "east": _Demo(
+        request={"count": 600, "scene_size": 320},
+        settings={"augment": False, "batch_size": 8, "evaluations": 3},
+        # Minutes rather than steps keep the run short on any machine.
+        length={"minutes": 1.5},
+        reader=functools.partial(east_dataset, batch_size=8, augment=False),
+        test=_test_detector,
+    ),
+    "numpy": _Demo(
+        request={"files": 4},
+        settings={},
+        length={},
+        reader=functools.partial(read, batch_size=_ROWS_A_BATCH),
+        test=_test_classifier,
+    ),
+}

@@ -12,6 +12,7 @@ from tfpipe._common.validation import as_plain, require_count, require_positive,
 from tfpipe.errors import InputError
 from tfpipe.estimator import OptimizerSettings, RunConfig, Schedule, StepSettings
 
+RECIPE_FILE = "recipe.toml"
 _LENGTHS = ("max_steps", "epochs", "minutes")
 _MAX_FILE_BYTES = 1 << 20
 
@@ -25,7 +26,7 @@ class Recipe:
     epochs: float | None = None
     minutes: float | None = None
     evaluations: int | None = None
-    """How many are spread over the run. The last is at its end. Left out: five, or fewer in a very short run."""
+    """How many are spread over the run. The last is at its end. Left out: as many as are cheap, up to five."""
     patience: int = 0
     """Stop after this many evaluations without a better score; 0 never stops early."""
     seed: int = 0
@@ -46,10 +47,10 @@ class Recipe:
             raise InputError("both `epochs` and `minutes` are given; choose one.")
 
 
-_Recipe = TypeVar("_Recipe", bound=Recipe)
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
-def with_settings(recipe: _Recipe, settings: Mapping[str, Any]) -> _Recipe:
+def with_settings(recipe: AnyRecipe, settings: Mapping[str, Any]) -> AnyRecipe:
     """A length of any kind replaces the recipe's."""
     given = {key.lower().replace("-", "_") for key in settings}
     if given & set(_LENGTHS):
@@ -57,7 +58,7 @@ def with_settings(recipe: _Recipe, settings: Mapping[str, Any]) -> _Recipe:
     return updated(recipe, settings)
 
 
-def with_file(recipe: _Recipe, path: Path, upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> _Recipe:
+def with_file(recipe: AnyRecipe, path: Path, upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> AnyRecipe:
     if not path.is_file():
         raise InputError(f"{path}: no such recipe file.")
     if path.stat().st_size > _MAX_FILE_BYTES:

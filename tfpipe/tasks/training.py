@@ -6,36 +6,31 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfpipe import estimator as estimators
 from tfpipe._common.files import PathLike, local_path
 from tfpipe._common.output_folder import OutputFolder
 from tfpipe._common.progress import doing
 from tfpipe._common.validation import as_plain, flattened
-from tfpipe.east import scaling
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import check_identity, peek_state
-from tfpipe.estimator.config import EvalSpec, InputFn
-from tfpipe.estimator.exporters import exported_evaluation
+from tfpipe.estimator.config import EvalSpec
 from tfpipe.estimator.history import score
 from tfpipe.estimator.hooks import Hook, Run
 from tfpipe.estimator.model_dir import claim_model_dir
-from tfpipe.inference.model_file import BEST_EXPORT, MODELS_FOLDER
-from tfpipe.tasks.east.recipe import EastRecipe
-from tfpipe.tasks.numpy.recipe import NumpyRecipe
-from tfpipe.tasks.recipe import Recipe, holds_only_values, recipe_bytes, with_file, with_settings
+from tfpipe.estimator.types import InputFn, Json, Metrics, ModelFn
+from tfpipe.inference.model_file import BEST_EXPORT
+from tfpipe.tasks.recipe import RECIPE_FILE, Recipe, holds_only_values, recipe_bytes, with_file, with_settings
+from tfpipe.tasks.registry import task_type
+from tfpipe.tasks.task import Task
 from tfpipe.tasks.training_data import TrainingData, open_training_data, task_of
 
-if TYPE_CHECKING:
-    from tfpipe.tasks.task import Task
-
 _logger = logging.getLogger(__name__)
-_RECIPES: dict[str, type[Recipe]] = {"east": EastRecipe, "numpy": NumpyRecipe}
-_EVALUATIONS = 5
+
+_MOST_EVALUATIONS = 5
 _STEPS_WORTH_AN_EVALUATION = 20
-RECIPE_FILE = "recipe.toml"
-_FINE_TUNE_FILE = MODELS_FOLDER / "east" / "fine-tune.toml"
+_EVALUATIONS_SHARE = 0.1
 
 
 @doing("preparing to train")
@@ -50,7 +45,7 @@ def train(
     classes: Sequence[str] | None = None,
     skip_bad: bool = False,
     data_service: str | None = None,
-    **settings: Any,
+    **settings: Json,
 ) -> dict[str, Any]:
     """Trains the task that the data is for, or resumes it. Returns its first and best evaluations, and the model.
 
@@ -58,16 +53,18 @@ def train(
     `model_dir` holds from an earlier run or else that of a fine-tune, then the `recipe` file, then `settings`, which
     are a recipe's keys.
     """
-    model_dir, weights = local_path(model_dir), data if isinstance(data, Mapping) else {data: 1.0}
-    task_name = task_of([*weights, *([] if val is None else [val])])
+    model_dir = local_path(model_dir)
+    weights = data if isinstance(data, Mapping) else {data: 1.0}
+    task_name = task_of([*weights] if val is None else [*weights, val])
+    task_class = task_type(task_name)
 
     def as_asked(base: Recipe) -> Recipe:
         return with_settings(base if recipe is None else with_file(base, Path(recipe)), settings)
 
     with estimators.lock_model_dir(model_dir):
-        default, resumes = default_recipe(task_name), _claim(model_dir, task_name)
-        saved = _saved_recipe(default, model_dir / RECIPE_FILE) if resumes else None
-        resolved = as_asked(saved or default)
+        resumes = _claim(model_dir, task_name)
+        saved = _saved_recipe(task_class, model_dir / RECIPE_FILE) if resumes else None
+        resolved = as_asked(saved or task_class.default_recipe())
 
         label_options = {"images": images, "format": format, "classes": classes, "skip_bad": skip_bad}
         opened = open_training_data(task_name, weights, val, model_dir, label_options)
@@ -76,16 +73,15 @@ def train(
             sum(map(len, opened.training)),
             len(opened.validation),
         )
-        is_fine_tune = not resumes and _starts_trained(resolved, opened)
-        if is_fine_tune:
-            resolved = _gentle(with_file(default, _FINE_TUNE_FILE), as_asked) or resolved
-        task = task_type(task_name)(resolved, opened.training, opened.validation)
-        if not resumes:
-            task.prepare_first_run()
-        input_fn = task.train_input if data_service is None else _through_service(task, data_service)
+        fine_tune = None if resumes else task_class.fine_tune_recipe(resolved, opened.training)
+        if fine_tune:
+            resolved = _gentle(fine_tune, as_asked) or resolved
+        task = task_class(resolved, opened.training, opened.validation)
+        model_fn = functools.partial(task.model_fn, None if resumes else task.initial_weights())
+        input_fn = functools.partial(task.train_input, data_service=data_service)
+        estimator = _estimator(task, model_fn, opened, resolved, model_dir)
         # Only a fine-tune leaves a checkpoint of step 0 to resume from.
-        eval_spec = _eval_spec(task, at_start=is_fine_tune or resumes)
-        return _run(task, input_fn, eval_spec, opened, resolved, saved, model_dir)
+        return _run(estimator, task, input_fn, opened, resolved, saved, evaluates_start=bool(fine_tune) or resumes)
 
 
 def _claim(model_dir: Path, task_name: str) -> bool:
@@ -99,23 +95,9 @@ def _claim(model_dir: Path, task_name: str) -> bool:
     return state is not None
 
 
-def _saved_recipe(default: Recipe, path: Path) -> Recipe | None:
-    """A setting that came after the run began has its default, and an earlier scale rule gives way to today's."""
-
-    def upgrade(values: dict[str, Any]) -> dict[str, Any]:
-        stored = values.get("sizing")
-        return values | {"sizing": scaling.upgraded(stored)} if isinstance(stored, dict) else values
-
-    return with_file(default, path, upgrade) if path.exists() else None
-
-
-def _starts_trained(recipe: Recipe, data: TrainingData) -> bool:
-    if not isinstance(recipe, EastRecipe):
-        return False
-    from tfpipe.tasks.east.initial_weights import is_a_detector
-
-    geometry = recipe.geometry or next(iter(data.training)).metadata["geometry"]
-    return is_a_detector(recipe.init, recipe.backbone, geometry)
+def _saved_recipe(task_class: type[Task], path: Path) -> Recipe | None:
+    """A setting that came after the run began has its default."""
+    return with_file(task_class.default_recipe(), path, task_class.upgraded_settings) if path.exists() else None
 
 
 def _gentle(fine_tune: Recipe, as_asked: Callable[[Recipe], Recipe]) -> Recipe | None:
@@ -130,38 +112,9 @@ def _gentle(fine_tune: Recipe, as_asked: Callable[[Recipe], Recipe]) -> Recipe |
     return recipe
 
 
-def default_recipe(task_name: str) -> Recipe:
-    return with_file(_RECIPES[task_name](), MODELS_FOLDER / task_name / RECIPE_FILE)
-
-
-def task_type(task_name: str) -> "type[Task]":
-    """This loads Keras, so it comes after whatever can be checked without."""
-    if task_name == "east":
-        from tfpipe.tasks.east.task import EastTask
-
-        return EastTask
-    from tfpipe.tasks.numpy.task import NumpyTask
-
-    return NumpyTask
-
-
-def _through_service(task: "Task", address: str) -> InputFn:
-    from tfpipe.tasks.task import runs_on_tensorflow
-
-    if not runs_on_tensorflow():
-        raise InputError("the data service needs the TensorFlow backend; set KERAS_BACKEND=tensorflow.")
-    return functools.partial(task.train_input, data_service=address)
-
-
-def _run(
-    task: "Task",
-    input_fn: InputFn,
-    eval_spec: EvalSpec,
-    data: TrainingData,
-    recipe: Recipe,
-    saved: Recipe | None,
-    model_dir: Path,
-) -> dict[str, Any]:
+def _estimator(
+    task: Task, model_fn: ModelFn, data: TrainingData, recipe: Recipe, model_dir: Path
+) -> "estimators.Estimator":
     config = estimators.RunConfig(
         tf_random_seed=recipe.seed,
         save_checkpoints_secs=recipe.checkpoint_secs,
@@ -170,41 +123,85 @@ def _run(
         step=recipe.step,
         schedule=recipe.schedule,
     )
-    identity = {**data.identity, "network": task.network}
-    if isinstance(recipe, EastRecipe):
-        identity["init"] = recipe.init
-    estimator = estimators.Estimator(task.model_fn, model_dir, config, identity=identity)
-    max_steps = _max_steps(estimator, input_fn, eval_spec, data, recipe, saved)
+    return estimators.Estimator(model_fn, model_dir, config, identity=data.identity | task.identity)
+
+
+def _run(
+    estimator: "estimators.Estimator",
+    task: Task,
+    input_fn: InputFn,
+    data: TrainingData,
+    recipe: Recipe,
+    saved: Recipe | None,
+    evaluates_start: bool,
+) -> dict[str, Any]:
+    best = _BestExport(task, estimator.model_dir)
+    eval_spec = EvalSpec(
+        task.eval_input,
+        exporters=estimators.BestExporter(BEST_EXPORT, compare_fn=best.is_beaten, export_fn=task.export),
+        metric_fn=task.count,
+        count_fn=task.validate,
+        summarize_fn=task.summarize,
+        at_start=evaluates_start,
+    )
+    evaluations = functools.partial(_evaluations, task, recipe, estimator.replicas)
+    max_steps = _known_steps(recipe, saved, data, estimator.replicas)
+    if max_steps is None:
+        if not recipe.minutes:
+            raise InputError("the run has no length; give `max_steps`, `epochs` or `minutes`.")
+        max_steps = estimators.steps_in_minutes(estimator, input_fn, recipe.minutes, eval_spec, evaluations)
     recipe = dataclasses.replace(recipe, max_steps=max_steps)
     if estimator.is_chief and recipe != saved:
-        _save_recipe(recipe, saved, model_dir)
+        _save_recipe(recipe, saved, estimator.model_dir)
 
-    evaluations = recipe.evaluations or min(_EVALUATIONS, math.ceil(max_steps / _STEPS_WORTH_AN_EVALUATION))
-    eval_spec, start = dataclasses.replace(eval_spec, every_steps=math.ceil(max_steps / evaluations)), _Start()
+    eval_spec = dataclasses.replace(eval_spec, every_steps=math.ceil(max_steps / evaluations(max_steps)))
+    start = _Start()
     hooks = [start, *task.hooks()]
     if recipe.patience:
         patience_steps = recipe.patience * eval_spec.every_steps
         hooks.append(estimators.stop_if_no_increase_hook(estimator, task.metric, patience_steps))
-    # The identity above vouches for the data, so a resume with other crops or through the service keeps its place.
+    # The run's identity vouches for the data, so a resume with other crops or through the service keeps its place.
     train_spec = estimators.TrainSpec(input_fn, max_steps, hooks, input_id=data.task)
     last, _ = estimators.train_and_evaluate(estimator, train_spec, eval_spec)
-    best = estimators.latest_export(model_dir, BEST_EXPORT)
     return {
         "task": data.task,
         "steps": last["global_step"],
         "resumed_from": start.step,
-        "model_dir": model_dir,
-        "export": best,
+        "model_dir": estimator.model_dir,
+        "export": best.folder,
         "start": start.evaluation,
-        "best": exported_evaluation(best) if best else last,
+        "best": best.scores() or last,
     }
+
+
+class _BestExport:
+    """The run's best model so far. The task scores it, since the scores stored with it may be an earlier release's."""
+
+    def __init__(self, task: Task, model_dir: Path) -> None:
+        self._metric, self._model_dir = task.metric, model_dir
+        self._scores_of = functools.cache(task.scores_of)
+
+    @property
+    def folder(self) -> Path | None:
+        return estimators.latest_export(self._model_dir, BEST_EXPORT)
+
+    def scores(self) -> Metrics | None:
+        return self._scores_of(folder) if (folder := self.folder) else None
+
+    def is_beaten(self, stored: Metrics, current: Metrics) -> bool:
+        """The loss settles ties, such as the F of 0 with which a detector starts."""
+        best = self.scores() or stored
+        before, now = score(best, self._metric, "max"), score(current, self._metric, "max")
+        if now == before and "loss" in best and "loss" in current:
+            before, now = score(best, "loss", "min"), score(current, "loss", "min")
+        return now > before
 
 
 class _Start(Hook):
     """Notes the step that this call began at, and how the run's starting weights scored."""
 
     step = 0
-    evaluation: Mapping[str, Any] | None = None
+    evaluation: Metrics | None = None
 
     def begin(self, run: Run) -> None:
         self.step = run.step
@@ -225,47 +222,34 @@ def _save_recipe(recipe: Recipe, saved: Recipe | None, model_dir: Path) -> None:
     folder.write(RECIPE_FILE, recipe_bytes(recipe))
 
 
-def _eval_spec(task: "Task", at_start: bool) -> EvalSpec:
-    def is_better(best: Mapping[str, float], current: Mapping[str, float]) -> bool:
-        """The loss settles ties, such as the F of 0 with which a detector starts."""
-        before, now = (score(metrics, task.metric, "max") for metrics in (best, current))
-        if now == before and "loss" in best and "loss" in current:
-            before, now = (score(metrics, "loss", "min") for metrics in (best, current))
-        return now > before
-
-    exporter = estimators.BestExporter(BEST_EXPORT, compare_fn=is_better, export_fn=task.export)
-    return EvalSpec(
-        task.eval_input,
-        exporters=exporter,
-        metric_fn=task.count,
-        count_fn=task.validate,
-        summarize_fn=task.summarize,
-        at_start=at_start,
-    )
-
-
-def _max_steps(
-    estimator: "estimators.Estimator",
-    input_fn: InputFn,
-    eval_spec: EvalSpec,
-    data: TrainingData,
-    recipe: Recipe,
-    saved: Recipe | None,
-) -> int:
+def _known_steps(recipe: Recipe, saved: Recipe | None, data: TrainingData, replicas: int) -> int | None:
+    """The run's length, unless it has yet to be timed."""
     if recipe.max_steps:
         return recipe.max_steps
     if recipe.epochs:
-        return _steps_for(recipe.epochs, recipe, data, estimator.replicas)
-    if not recipe.minutes:
-        raise InputError("the run has no length; give `max_steps`, `epochs` or `minutes`.")
-    if saved and saved.minutes and saved.max_steps:
-        return round(saved.max_steps * recipe.minutes / saved.minutes) or 1
-    evaluations = recipe.evaluations or _EVALUATIONS
-    return estimators.steps_in_minutes(estimator, input_fn, recipe.minutes, eval_spec, evaluations)
+        return _steps_for(recipe.epochs, recipe, data, replicas)
+    if recipe.minutes and saved and saved.minutes and saved.max_steps:
+        return max(round(saved.max_steps * recipe.minutes / saved.minutes), 1)
+    return None
+
+
+def _evaluations(task: Task, recipe: Recipe, replicas: int, steps: int) -> int:
+    """The recipe's number, or else as many as take a small share of the run. The last step is always evaluated."""
+    if recipe.evaluations:
+        return recipe.evaluations
+    count = min(_MOST_EVALUATIONS, math.ceil(steps / _STEPS_WORTH_AN_EVALUATION))
+    if task.evaluation_cost:
+        records = steps * _records_a_step(recipe, replicas)
+        count = min(count, int(_EVALUATIONS_SHARE * records / task.evaluation_cost))
+    return max(count, 1)
 
 
 def _steps_for(epochs: float, recipe: Recipe, data: TrainingData, replicas: int) -> int:
     """An epoch is a pass over the first data set, of which a mix takes only a share."""
     first, weight = next(iter(data.training.items()))
     records = epochs * len(first) * sum(data.training.values()) / weight
-    return math.ceil(records / (recipe.batch_size * recipe.step.accumulate * replicas))
+    return math.ceil(records / _records_a_step(recipe, replicas))
+
+
+def _records_a_step(recipe: Recipe, replicas: int) -> int:
+    return recipe.batch_size * recipe.step.accumulate * replicas

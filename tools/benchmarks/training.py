@@ -15,12 +15,12 @@ from tools.benchmarks.record_inputs import numpy_task
 
 def make_task(shards: Path, batch_size: int) -> tuple[Any, Any]:
     from tfpipe.tasks.recipe import with_settings
-    from tfpipe.tasks.training import default_recipe, task_type
+    from tfpipe.tasks.registry import task_type
 
     records = tfpipe.Records(shards)
-    name = records.metadata["task"]
-    recipe = with_settings(default_recipe(name), {"batch_size": batch_size})
-    return task_type(name)(recipe, {records: 1.0}, records[: 2 * batch_size]), recipe
+    task_class = task_type(records.metadata["task"])
+    recipe = with_settings(task_class.default_recipe(), {"batch_size": batch_size})
+    return task_class(recipe, {records: 1.0}, records[: 2 * batch_size]), recipe
 
 
 def _usual_input(shards: Path, batch_size: int) -> Any:

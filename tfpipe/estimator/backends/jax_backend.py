@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,8 +10,15 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.config import RunConfig
 from tfpipe.estimator.inputs import BatchStructure, UnpackedBatch
 from tfpipe.estimator.training.update import Controls, Update
+from tfpipe.estimator.types import (
+    Nest,
+    Tensor,
+)
 from tfpipe.estimator.workers import Workers, own_shard
 from tfpipe.frameworks import keras
+
+Values = list[jax.Array]
+"""What some variables hold. JAX compiles only pure functions, so these are passed in and returned."""
 
 
 def connect(config: RunConfig) -> Workers:
@@ -25,17 +31,20 @@ def seed_ops(seed: int) -> None:
     """JAX has no global random state."""
 
 
-class Step:
-    def __init__(self, update: Update, workers: Workers) -> None:
+def compile_step(update: Update, workers: Workers) -> "_Step":
+    return _Step(update)
+
+
+class _Step:
+    def __init__(self, update: Update) -> None:
         self._update, self._variables = update, update.variables
-        self._values: list[Any] | None = None
+        self._values: Values | None = None
         self._take_batch = jax.jit(self._take_batch_purely, static_argnums=1, donate_argnums=0)
         self._apply_sums = jax.jit(self._apply_sums_purely, donate_argnums=0)
 
     def __call__(
-        self, structure: BatchStructure, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
+        self, structure: BatchStructure, batches: Sequence[list[Tensor]], weights: Sequence[float], controls: Controls
     ) -> np.ndarray:
-        """Flat batches, and each one's share of the loss -> `Update.measure`."""
         # Copies, since the step consumes its buffers and two variables may share one.
         values = self._values or [jax.numpy.copy(variable.value) for variable in self._variables]
         self._values = None
@@ -47,20 +56,24 @@ class Step:
         self._values = values
         return np.asarray(result)
 
-    def release(self) -> None:
-        """Brings the variables up to date. Between steps their values are held here, which is quicker."""
+    def sync_variables(self) -> None:
+        """Between steps the variables' values are held here, which is quicker than assigning them."""
         for variable, value in zip(self._variables, self._values or (), strict=False):
             variable.assign(value)
         self._values = None
 
-    def _take_batch_purely(self, values: list[Any], structure: BatchStructure, leaves: list[Any], vector: Any) -> Any:
+    def _take_batch_purely(
+        self, values: Values, structure: BatchStructure, leaves: list[Tensor], vector: Tensor
+    ) -> tuple[Values, Tensor]:
         update = self._update
         positions = {id(variable): position for position, variable in enumerate(self._variables)}
         trained_at = [positions[id(weight)] for weight in update.trained]
 
-        def weighted_loss(trained: list[Any]) -> Any:
-            replaced = dict(enumerate(values)) | dict(zip(trained_at, trained, strict=True))
-            changed, loss = _purely(self._variables, list(replaced.values()), update.loss, structure.nest(leaves))
+        def weighted_loss(trained: Values) -> tuple[Tensor, Values]:
+            replaced = list(values)
+            for position, value in zip(trained_at, trained, strict=True):
+                replaced[position] = value
+            changed, loss = _purely(self._variables, replaced, update.loss, structure.nest(leaves))
             return loss * vector[-1], changed
 
         (loss, changed), gradients = jax.value_and_grad(weighted_loss, has_aux=True)([values[at] for at in trained_at])
@@ -68,34 +81,33 @@ class Step:
             return self._apply(changed, [loss, *gradients], vector)
         return _purely(self._variables, changed, update.accumulate, [loss, *gradients])
 
-    def _apply_sums_purely(self, values: list[Any], vector: Any) -> Any:
+    def _apply_sums_purely(self, values: Values, vector: Tensor) -> tuple[Values, Tensor]:
         values, sums = _purely(self._variables, values, self._update.take_sums)
         return self._apply(values, sums, vector)
 
-    def _apply(self, values: list[Any], loss_and_gradients: list[Any], vector: Any) -> Any:
+    def _apply(self, values: Values, loss_and_gradients: list[Tensor], vector: Tensor) -> tuple[Values, Tensor]:
         update, purely, controls = self._update, functools.partial(_purely, self._variables), Controls(*vector[:-1])
         values, _ = purely(values, update.set_rate, controls)
         _, result = purely(values, update.measure, loss_and_gradients, controls)
 
-        def apply(values: list[Any]) -> Any:
+        def apply(values: Values) -> Values:
             return purely(values, update.apply, loss_and_gradients[1:], result[1], controls)[0]
 
         return jax.lax.cond(result[2] > 0, apply, lambda values: purely(values, update.skip)[0], values), result
 
 
 def compile_inference(
-    function: Callable[[UnpackedBatch], Any], model: Any, structure: BatchStructure, example: list[Any]
-) -> Callable[..., Any]:
-    """`function` of a nested batch -> the same of its flat arrays. It may update the model's metrics."""
+    function: Callable[[UnpackedBatch], Nest], model: keras.Model, structure: BatchStructure, example: list[Tensor]
+) -> Callable[..., Nest]:
     metrics = model.metrics_variables
     variables = [*metrics, *model.variables]
 
     @jax.jit
-    def pure(values: list[Any], leaves: list[Any]) -> Any:
+    def pure(values: Values, leaves: list[Tensor]) -> tuple[Values, Nest]:
         changed, result = _purely(variables, values, function, structure.nest(leaves))
         return changed[: len(metrics)], result
 
-    def run(*leaves: Any) -> Any:
+    def run(*leaves: Tensor) -> Nest:
         changed, result = pure([variable.value for variable in variables], list(map(np.asarray, leaves)))
         for variable, value in zip(metrics, changed, strict=True):
             variable.assign(value)
@@ -104,7 +116,9 @@ def compile_inference(
     return run
 
 
-def _purely(variables: list[Any], values: list[Any], function: Callable[..., Any], *arguments: Any) -> Any:
+def _purely(
+    variables: list[keras.Variable], values: Values, function: Callable[..., Nest], *arguments: object
+) -> tuple[Values, Nest]:
     """Runs `function` as if the variables held `values` -> (what they would hold afterwards, its result)."""
     with keras.StatelessScope(list(zip(variables, values, strict=True)), collect_losses=True) as scope:
         result = function(*arguments)

@@ -1,11 +1,25 @@
-"""Every use of Keras's private parts."""
+"""Every use of Keras's private parts.
+
+Reading one that is gone raises an AttributeError. A patch that Keras no longer heeds would raise nothing, so the
+`check_` functions try each on a tiny example before training.
+"""
 
 import contextlib
+import functools
 import importlib
+import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tfpipe.errors import TfpipeError
+from tfpipe.estimator.inputs import UnpackedBatch
+from tfpipe.estimator.types import Nest, Tensor
 from tfpipe.frameworks import keras
+
+if TYPE_CHECKING:
+    from tfpipe.frameworks import tf
 
 _loss_module: Any = importlib.import_module("keras.src.losses.loss")
 _seed_module = importlib.import_module("keras.src.random.seed_generator")
@@ -13,74 +27,63 @@ _naming = importlib.import_module("keras.src.utils.naming")
 _global_state = importlib.import_module("keras.src.backend.common.global_state")
 
 
-def call(model: Any, x: Any, training: bool) -> Any:
-    return model(x, training=training) if model._call_has_training_arg else model(x)
-
-
-def compute_loss(model: Any, batch: tuple[Any, Any, Any], predictions: Any, training: bool) -> Any:
-    """The batch's own loss. Under a strategy Keras divides its losses by the replicas, and a hand-written one not."""
-    x, y, sample_weight = batch
-    scale = _loss_module.scale_loss_for_distribution
-    _loss_module.scale_loss_for_distribution = lambda loss: loss
-    try:
-        loss = model._compute_loss(x, y, predictions, sample_weight, training=training)
-    finally:
-        _loss_module.scale_loss_for_distribution = scale
-    return keras.ops.mean(keras.ops.cast(loss, "float32"))
-
-
-def output_loss_trackers(model: Any) -> list[Any]:
+def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """The metrics in which Keras keeps each output's loss, where there are several."""
     return model._compile_loss.metrics if model._compile_loss else []
 
 
-def all_layers(model: Any) -> list[Any]:
+def build_losses_and_metrics(model: keras.Model, batch: UnpackedBatch) -> None:
+    model._symbolic_build(data_batch=batch)
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
-def sublayers(layer: Any) -> list[Any]:
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers(include_self=False, recursive=False)
 
 
-def own_variables(layer: Any) -> list[Any]:
+def own_variables(layer: keras.Layer) -> list[keras.Variable]:
     """Without those of its sublayers."""
     seeds = [generator.state for generator in layer._seed_generators]
     return [*layer._trainable_variables, *layer._non_trainable_variables, *seeds]
 
 
-def default_name(layer_or_variable: Any) -> str:
+def default_name(part: keras.Layer | keras.Variable) -> str:
     """What Keras calls one that was given no name, before it adds a number."""
-    return _naming.to_snake_case(type(layer_or_variable).__name__)
+    return _naming.to_snake_case(type(part).__name__)
 
 
-def freeze_statistics(batch_norm: Any) -> None:
-    """The public setter would also stop its scale and offset from being trained."""
-    batch_norm._trainable = False
-
-
-def weights_by_slot(optimizer: Any) -> dict[int, Any]:
+def weights_by_slot(optimizer: keras.Optimizer) -> dict[int, keras.Variable]:
     """By the slot's `id`. An optimizer keeps each kind of slot in a list that runs beside its weights."""
-    weights = optimizer._trainable_variables
-    lists = (value for value in vars(optimizer).values() if isinstance(value, list) and len(value) == len(weights))
-    kinds = (slots for slots in lists if slots is not optimizer._variables)
-    return {id(slot): weight for slots in kinds for slot, weight in zip(slots, weights, strict=True)}
+    weights, served = optimizer._trainable_variables, {}
+    for value in vars(optimizer).values():
+        if isinstance(value, list) and len(value) == len(weights) and value is not optimizer._variables:
+            served |= {id(slot): weight for slot, weight in zip(value, weights, strict=True)}
+    return served
 
 
-def build_losses_and_metrics(model: Any, batch: tuple[Any, Any, Any]) -> None:
-    model._symbolic_build(data_batch=batch)
+def compute_loss(model: keras.Model, batch: UnpackedBatch, predictions: Nest, training: bool) -> Tensor:
+    """The batch's own loss. Under a strategy Keras would divide its losses by the replicas, but no hand-written one."""
+    x, y, sample_weight = batch
+    options = {"training": training} if "training" in inspect.signature(model.compute_loss).parameters else {}
+    scale = _loss_module.scale_loss_for_distribution
+    _loss_module.scale_loss_for_distribution = lambda loss: loss
+    try:
+        loss = model.compute_loss(x, y, predictions, sample_weight, **options)
+    finally:
+        _loss_module.scale_loss_for_distribution = scale
+    return keras.ops.mean(keras.ops.cast(loss, "float32"))
 
 
-def has_fixed_rate(optimizer: Any) -> bool:
-    return isinstance(optimizer._learning_rate, keras.Variable)
-
-
-def skip_all_reduce(optimizer: Any) -> None:
+def skip_all_reduce(optimizer: keras.Optimizer) -> None:
     """The step has summed the gradients over the replicas already, in order to clip them."""
     optimizer._all_reduce_sum_gradients = lambda pairs: pairs
 
 
 @contextlib.contextmanager
-def unseeded_draws_from(generator: Any) -> Iterator[None]:
+def unseeded_draws_from(generator: keras.random.SeedGenerator) -> Iterator[None]:
     """Random ops that were given no seed then use state that a checkpoint holds."""
     before = _global_state.get_global_attribute(_seed_module.GLOBAL_SEED_GENERATOR)
     _global_state.set_global_attribute(_seed_module.GLOBAL_SEED_GENERATOR, generator)
@@ -88,3 +91,51 @@ def unseeded_draws_from(generator: Any) -> Iterator[None]:
         yield
     finally:
         _global_state.set_global_attribute(_seed_module.GLOBAL_SEED_GENERATOR, before)
+
+
+@functools.cache
+def check_saved_state() -> None:
+    """That `unseeded_draws_from` and `weights_by_slot`, on which exact resuming rests, still work."""
+    generator = keras.random.SeedGenerator(0, name="check")
+    before = generator.state.numpy().tolist()
+    with unseeded_draws_from(generator):
+        keras.random.uniform(())
+    _require(generator.state.numpy().tolist() != before, "seeds random ops")
+
+    weight, optimizer = keras.Variable(0.0, name="check"), keras.optimizers.SGD(momentum=0.9, name="check")
+    optimizer.build([weight])
+    _require(weights_by_slot(optimizer).get(id(optimizer.variables[-1])) is weight, "keeps an optimizer's slots")
+
+
+@functools.cache
+def check_replica_scaling(strategy: "tf.distribute.Strategy") -> None:
+    """That under `compute_loss` and `skip_all_reduce`, the number of replicas scales neither loss nor gradient."""
+    from tfpipe.frameworks import tf
+
+    with strategy.scope():
+        layer = keras.layers.Dense(
+            1, use_bias=False, kernel_initializer="ones", kernel_regularizer=keras.regularizers.L2(1), dtype="float32"
+        )
+        model = keras.Sequential([keras.Input((1,)), layer])
+        model.compile(keras.optimizers.SGD(1.0), "mse", auto_scale_loss=False)
+        model.optimizer.build(model.trainable_weights)
+    skip_all_reduce(model.optimizer)
+
+    def step() -> Tensor:
+        one = tf.ones((1, 1))
+        loss = compute_loss(model, (one, tf.zeros((1, 1)), None), model(one), training=True)
+        model.optimizer.apply([one])
+        return loss
+
+    losses = tf.function(lambda: strategy.run(step), autograph=False)()
+    # The error and the penalty are 1 each, and a gradient of 1 takes the kernel from 1 to 0.
+    _require(np.allclose(strategy.experimental_local_results(losses), 2), "scales losses over replicas")
+    _require(np.allclose(layer.kernel.numpy(), 0), "sums gradients over replicas")
+
+
+def _require(holds: bool, behaviour: str) -> None:
+    if not holds:
+        raise TfpipeError(
+            f"Keras {keras.__version__} has changed how it {behaviour}, so training would go wrong. "
+            "Install a version of Keras that tfpipe's requirements allow."
+        )

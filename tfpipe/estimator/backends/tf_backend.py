@@ -3,16 +3,20 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.backends.tf_strategy import Strategy
 from tfpipe.estimator.backends.tf_strategy import connect as connect
 from tfpipe.estimator.inputs import BatchStructure, UnpackedBatch
 from tfpipe.estimator.training.update import Controls, Update
+from tfpipe.estimator.types import (
+    Nest,
+    Tensor,
+)
 from tfpipe.estimator.workers import Workers
-from tfpipe.frameworks import tf
+from tfpipe.frameworks import keras, tf
 
 _CONTROLS = len(Controls._fields)
 
@@ -22,19 +26,26 @@ def seed_ops(seed: int) -> None:
     tf.random.set_seed(seed)
 
 
-class Step:
+def compile_step(update: Update, workers: Workers) -> "_Step":
+    if isinstance(workers, Strategy) and workers.strategy.num_replicas_in_sync > 1:
+        with workers.watched():
+            keras_internals.check_replica_scaling(workers.strategy)
+    return _Step(update, workers)
+
+
+class _Step:
     def __init__(self, update: Update, workers: Workers) -> None:
         self._update, self._replicas = update, workers.local_replicas
         self._strategy = workers.strategy if isinstance(workers, Strategy) else tf.distribute.get_strategy()
         self._watched = workers.watched if isinstance(workers, Strategy) else contextlib.nullcontext
         self._is_alone = not isinstance(workers, Strategy)
+        # The controls, and then each replica's share of the loss.
         self._vector = tf.TensorSpec([_CONTROLS + self._replicas])
-        self._functions: dict[BatchStructure, Callable[..., Any]] = {}
+        self._functions: dict[BatchStructure, Callable[..., Nest]] = {}
 
     def __call__(
-        self, structure: BatchStructure, batches: Sequence[list[Any]], weights: Sequence[float], controls: Controls
+        self, structure: BatchStructure, batches: Sequence[list[Tensor]], weights: Sequence[float], controls: Controls
     ) -> np.ndarray:
-        """Flat batches, one for each replica in turn, and each one's share of the loss -> `Update.measure`."""
         with self._watched():
             if structure not in self._functions:
                 self._functions[structure] = self._compile(structure, batches[0])
@@ -44,16 +55,16 @@ class Step:
                 result = self._functions[structure](vector, *(leaf for batch in batches[turn] for leaf in batch))
             return np.asarray(result if self._update.settings.accumulate == 1 else self._apply_sums(vector))
 
-    def release(self) -> None:
+    def sync_variables(self) -> None:
         """The variables are always current here."""
 
-    def _compile(self, structure: BatchStructure, example: list[Any]) -> Callable[..., Any]:
-        def step(vector: Any, *leaves: Any) -> Any:
-            def for_replica(context: Any) -> Any:
+    def _compile(self, structure: BatchStructure, example: list[Tensor]) -> Callable[..., Nest]:
+        def step(vector: Tensor, *leaves: Tensor) -> Tensor:
+            def for_replica(context: tf.distribute.experimental.ValueContext) -> tuple[Sequence[Tensor], Tensor]:
                 replica = context.replica_id_in_sync_group % self._replicas
                 return leaves[replica * len(example) : (replica + 1) * len(example)], vector[_CONTROLS + replica]
 
-            def differentiate(own_leaves: Any, weight: Any) -> Any:
+            def differentiate(own_leaves: Sequence[Tensor], weight: Tensor) -> list[Tensor]:
                 return self._differentiate(structure.nest(own_leaves), weight)
 
             own = self._strategy.experimental_distribute_values_from_function(for_replica)
@@ -68,20 +79,20 @@ class Step:
         return _trace(step, [self._vector, *_specs(structure, example) * self._replicas], self._update.model, use_xla)
 
     @functools.cached_property
-    def _apply_sums(self) -> Callable[..., Any]:
-        def apply_sums(vector: Any) -> Any:
+    def _apply_sums(self) -> Callable[..., Nest]:
+        def apply_sums(vector: Tensor) -> Tensor:
             return self._apply(self._strategy.run(self._update.take_sums), vector)
 
         return _trace(apply_sums, [self._vector], self._update.model)
 
-    def _differentiate(self, batch: UnpackedBatch, weight: Any) -> list[Any]:
+    def _differentiate(self, batch: UnpackedBatch, weight: Tensor) -> list[Tensor]:
         with tf.GradientTape() as tape:
             loss = self._update.loss(batch) * weight
         sources = [weight.value for weight in self._update.trained]
         gradients = tape.gradient(loss, sources, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return [loss, *map(tf.convert_to_tensor, gradients)]
 
-    def _apply(self, loss_and_gradients: Any, vector: Any) -> Any:
+    def _apply(self, loss_and_gradients: list[Tensor], vector: Tensor) -> Tensor:
         update, run = self._update, self._strategy.run
         controls = Controls(*tf.unstack(vector)[:_CONTROLS])
         if self._strategy.num_replicas_in_sync > 1:
@@ -98,7 +109,7 @@ class Step:
         tf.cond(result[2] > 0, apply, skip)
         return result
 
-    def _sum_over_replicas(self, values: list[Any]) -> list[Any]:
+    def _sum_over_replicas(self, values: list[Tensor]) -> list[Tensor]:
         """BatchNorm's statistics travel with the gradients and are averaged, so the replicas stay identical."""
         statistics, context = self._update.statistics, tf.distribute.get_replica_context()
         shares = [tf.convert_to_tensor(weight.value) / context.num_replicas_in_sync for weight in statistics]
@@ -109,22 +120,22 @@ class Step:
 
 
 def compile_inference(
-    function: Callable[[UnpackedBatch], Any], model: Any, structure: BatchStructure, example: list[Any]
-) -> Callable[..., Any]:
-    """`function` of a nested batch -> the same of its flat arrays. It may update the model's metrics."""
+    function: Callable[[UnpackedBatch], Nest], model: keras.Model, structure: BatchStructure, example: list[Tensor]
+) -> Callable[..., Nest]:
     return _trace(lambda *leaves: function(structure.nest(leaves)), _specs(structure, example), model)
 
 
-def _trace(function: Callable[..., Any], specs: list[Any], model: Any, use_xla: bool = False) -> Callable[..., Any]:
-    if model.run_eagerly:
-        return lambda *leaves: function(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
-    # Keras keeps AutoGraph out of layers anyway, and converting our own code only slows the trace.
-    concrete = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
-    return lambda *leaves: concrete(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
+def _trace(
+    function: Callable[..., Nest], specs: list[tf.TypeSpec], model: keras.Model, use_xla: bool = False
+) -> Callable[..., Nest]:
+    if not model.run_eagerly:
+        # Keras keeps AutoGraph out of layers anyway, and converting our own code only slows the trace.
+        function = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
+    return lambda *leaves: function(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
 
 
-def _specs(structure: BatchStructure, example: list[Any]) -> list[Any]:
-    def spec(leaf: Any, shape: Any, dtype: str) -> Any:
+def _specs(structure: BatchStructure, example: list[Tensor]) -> list[tf.TypeSpec]:
+    def spec(leaf: Tensor, shape: tuple[int | None, ...], dtype: str) -> tf.TypeSpec:
         if isinstance(leaf, tf.RaggedTensor):
             return tf.RaggedTensorSpec(shape, dtype, leaf.ragged_rank, leaf.row_splits.dtype)
         return (tf.SparseTensorSpec if isinstance(leaf, tf.SparseTensor) else tf.TensorSpec)(shape, dtype)

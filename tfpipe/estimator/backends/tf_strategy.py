@@ -6,18 +6,21 @@ import json
 import socket
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.config import RunConfig
-from tfpipe.estimator.workers import TrainingError, Workers, own_shard, read_cluster
+from tfpipe.estimator.workers import JsonValue, TrainingError, Workers, own_shard, read_cluster
 from tfpipe.frameworks import tf
 
 # A process must make each strategy once: a second one numbers its collective ops as the first did, and finds the
 # worker's port taken. So the first Estimator's timeout holds for all.
 _JOINED: list["Strategy"] = []
+
+_ALL_HERE = b"all here"
+_RETRY_SECS = 0.2
+_GREETING_SECS = 5
 
 
 def connect(config: RunConfig) -> Workers:
@@ -32,11 +35,11 @@ def connect(config: RunConfig) -> Workers:
 
 
 @functools.cache
-def _mirror_gpus() -> Any:
+def _mirror_gpus() -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy()
 
 
-def _join_cluster(timeout_secs: float) -> Any:
+def _join_cluster(timeout_secs: float) -> tf.distribute.Strategy:
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs)
     wait_for_workers(*read_cluster(), timeout_secs)
     try:
@@ -49,7 +52,7 @@ def _join_cluster(timeout_secs: float) -> Any:
 
 
 class Strategy(Workers):
-    def __init__(self, strategy: Any, timeout_secs: float) -> None:
+    def __init__(self, strategy: tf.distribute.Strategy, timeout_secs: float) -> None:
         self.strategy, self._timeout_secs = strategy, timeout_secs
         self.shard = own_shard()
         self.local_replicas = len(strategy.extended.worker_devices)
@@ -77,7 +80,7 @@ class Strategy(Workers):
                 f"({type(error).__name__}). Start all workers again to resume from the last checkpoint."
             ) from error
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: JsonValue) -> list[JsonValue]:
         if self.shard[1] == 1:
             return [value]
         line = np.frombuffer(f"{json.dumps(value)}\n".encode(), np.uint8).astype(np.int32)
@@ -85,19 +88,15 @@ class Strategy(Workers):
             lines = self._gather_bytes(line).numpy().astype(np.uint8).tobytes().splitlines()
         return [json.loads(line) for line in lines[:: self.local_replicas]]
 
-    def _all_gather(self, line: Any) -> Any:
+    def _all_gather(self, line: tf.Tensor) -> tf.Tensor:
         return self.strategy.gather(self.strategy.run(tf.identity, (line,)), axis=0)
 
 
-# Waiting for a cluster's workers to start. TensorFlow's own wait has no end, and is deaf to Ctrl-C and SIGTERM.
-
-_ALL_HERE = b"all here"
-_RETRY_SECS = 0.2
-_GREETING_SECS = 5
-
-
 def wait_for_workers(addresses: list[str], own: int, timeout_secs: float) -> None:
-    """The chief counts the others in on its own port, which it then leaves to TensorFlow."""
+    """TensorFlow's own wait for the workers to start has no end, and ignores Ctrl-C and SIGTERM.
+
+    So the chief first counts the others in on its own port, which it then leaves to TensorFlow.
+    """
     host, _, port = addresses[0].rpartition(":")
     deadline = time.monotonic() + timeout_secs
     if own == 0:
@@ -124,9 +123,10 @@ def _count_in(port: int, count: int, deadline: float) -> list[int]:
                     connection.settimeout(_GREETING_SECS)
                     missing.pop(connection.recv(16), None)
                     present.append(connection)
-        for connection in [] if missing else present:
-            with contextlib.suppress(OSError):
-                connection.sendall(_ALL_HERE)
+        if not missing:
+            for connection in present:
+                with contextlib.suppress(OSError):
+                    connection.sendall(_ALL_HERE)
     return list(missing.values())
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,70 +10,102 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.backends.backend import backend
 from tfpipe.estimator.config import EvalSpec
-from tfpipe.estimator.history import Metrics
-from tfpipe.estimator.inputs import BatchStructure, Input, UnpackedBatch, count_rows, shapes_of, to_numpy, unpack, widen
+from tfpipe.estimator.inputs import (
+    BatchStructure,
+    Input,
+    UnpackedBatch,
+    count_rows,
+    is_ragged,
+    is_sparse,
+    shapes_of,
+    to_numpy,
+    unpack,
+    widen,
+)
 from tfpipe.estimator.models import forward, without_extra_labels
+from tfpipe.estimator.types import (
+    Counts,
+    Json,
+    Metrics,
+    Nest,
+    Params,
+    Tensor,
+)
 from tfpipe.estimator.workers import Workers
 from tfpipe.frameworks import keras
 
 
-class Evaluator:
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self._functions: dict[tuple[str, BatchStructure], Callable[..., Any]] = {}
+class _WorkerSums(NamedTuple):
+    """One worker's part of an evaluation, as JSON values."""
 
-    def predict(self, batches: Iterable[Any]) -> Iterator[Any]:
+    was_called_off: bool
+    rows: int
+    losses: Metrics  # each weighted by its batch's rows
+    counts: Metrics
+    metric_states: list[Json] | None  # the variables of Keras's metrics; None with no rows
+
+
+class Evaluator:
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+        self._functions: dict[tuple[str, BatchStructure], Callable[..., Nest]] = {}
+
+    def predict(self, batches: Iterable[Nest]) -> Iterator[Nest]:
         inputs = ((unpack(batch)[0], None, None) for batch in batches)
         return (to_numpy(predictions) for _, _, predictions in self._run(self._predict, inputs))
 
     def evaluate(
-        self, spec: EvalSpec, params: Any, workers: Workers, is_called_off: Callable[[], bool] = lambda: False
+        self, spec: EvalSpec, params: Params, workers: Workers, is_called_off: Callable[[], bool] = lambda: False
     ) -> Metrics | None:
         """None if any worker called it off."""
 
-        def wanted(items: Iterable[Any]) -> Iterator[Any]:
+        def wanted(items: Iterable[Nest]) -> Iterator[Nest]:
             return itertools.takewhile(lambda _: not is_called_off(), itertools.islice(items, spec.steps))
 
         self.model.reset_metrics()
-        counts: dict[str, Any] = {}
-        losses: dict[str, Any] = {}
+        counts: dict[str, Tensor] = {}
+        losses: dict[str, Tensor] = {}
         rows = 0
-        with Input(spec.input_fn or list, params, workers.shard) as source:
-            real = filter(None, (_without_padding(unpack(batch)) for batch in wanted(source)))
-            for batch, batch_rows, (batch_losses, predictions) in self._run(self._test, real):
-                rows += batch_rows
-                _add(losses, {name: float(loss) * batch_rows for name, loss in batch_losses.items()})
-                if spec.metric_fn:
-                    _add(counts, spec.metric_fn(to_numpy(predictions), to_numpy(batch[1])))
-        for more in wanted(spec.count_fn(self.model, workers.shard)) if spec.count_fn else ():
-            _add(counts, more)
+        if spec.input_fn:
+            with Input(spec.input_fn, params, workers.shard) as source:
+                real = filter(None, (_without_padding(unpack(batch)) for batch in wanted(source)))
+                for batch, batch_rows, (batch_losses, predictions) in self._run(self._test, real):
+                    rows += batch_rows
+                    _add(losses, {name: float(loss) * batch_rows for name, loss in batch_losses.items()})
+                    if spec.metric_fn:
+                        _add(counts, spec.metric_fn(to_numpy(predictions), to_numpy(batch[1])))
+        if spec.count_fn:
+            for more in wanted(spec.count_fn(self.model, workers.shard)):
+                _add(counts, more)
         states = [variable.numpy().tolist() for variable in self.model.metrics_variables] if rows else None
-        parts = workers.gather((is_called_off(), _plain(losses), rows, _plain(counts), states))
-        return None if any(part[0] for part in parts) else self._combine(spec, workers, parts)
+        own = _WorkerSums(is_called_off(), rows, _plain(losses), _plain(counts), states)
+        parts = [_WorkerSums(*part) for part in workers.gather(own)]
+        return None if any(part.was_called_off for part in parts) else self._combine(spec, workers, parts)
 
-    def _combine(self, spec: EvalSpec, workers: Workers, parts: list[Any]) -> Metrics:
-        _, losses, rows, counts, states = zip(*parts, strict=True)
-        if not sum(rows) and not any(counts):
+    def _combine(self, spec: EvalSpec, workers: Workers, parts: list[_WorkerSums]) -> Metrics:
+        rows = sum(part.rows for part in parts)
+        if not rows and not any(part.counts for part in parts):
             raise InputError("the evaluation input is empty, or all its weights are 0; check its files and filters.")
-        sums: dict[str, Any] = {}
-        mean_losses: dict[str, Any] = {}
-        for own_counts, own_losses in zip(counts, losses, strict=True):
-            _add(sums, own_counts)
-            _add(mean_losses, {name: loss / sum(rows) for name, loss in own_losses.items()})
-        # A worker that had no batch has not built its metrics, so the first that had one speaks for all.
-        speaker = next((worker for worker, count in enumerate(rows) if count), None)
-        own = self._keras_metrics([each for each in states if each is not None]) if workers.shard[0] == speaker else {}
-        metrics = {**workers.gather(own)[speaker or 0], **(spec.summarize_fn(sums) if spec.summarize_fn else sums)}
-        return _plain({**metrics, **mean_losses})
+        sums: dict[str, Tensor] = {}
+        mean_losses: dict[str, Tensor] = {}
+        for part in parts:
+            _add(sums, part.counts)
+            _add(mean_losses, {name: loss / rows for name, loss in part.losses.items()})
+        # A worker that had no batch has not built its metrics, so the first that had one computes them for all.
+        first = next((worker for worker, part in enumerate(parts) if part.rows), 0)
+        states = [part.metric_states for part in parts if part.metric_states is not None]
+        own = self._keras_metrics(states) if rows and workers.shard[0] == first else {}
+        keras_metrics = workers.gather(own)[first]
+        return _plain({**keras_metrics, **(spec.summarize_fn(sums) if spec.summarize_fn else sums), **mean_losses})
 
-    def _keras_metrics(self, states: list[list[Any]]) -> Metrics:
+    def _keras_metrics(self, states: list[list[Json]]) -> Metrics:
         for variable, *values in zip(self.model.metrics_variables, *states, strict=True):
             variable.assign(np.sum(values, axis=0).astype(variable.dtype))
         return _plain(self.model.get_metrics_result())
 
     def _run(
-        self, function: Callable[[UnpackedBatch], Any], batches: Iterable[UnpackedBatch]
-    ) -> Iterator[tuple[UnpackedBatch, int, Any]]:
+        self, function: Callable[[UnpackedBatch], Nest], batches: Iterable[UnpackedBatch]
+    ) -> Iterator[tuple[UnpackedBatch, int, Nest]]:
         # Every pass widens its shapes afresh, so its result does not depend on what ran before it.
         structure = None
         for batch in batches:
@@ -84,15 +116,17 @@ class Evaluator:
             if key not in self._functions:
                 if function == self._test:
                     self.model.optimizer = None  # or Keras would build its slots too
-                    keras_internals.build_losses_and_metrics(self.model, self._for_keras(structure.symbolic()))
+                    keras_internals.build_losses_and_metrics(
+                        self.model, without_extra_labels(self.model, structure.symbolic())
+                    )
                 self._functions[key] = backend().compile_inference(function, self.model, structure, leaves)
             yield batch, count_rows(leaves), self._functions[key](*leaves)
 
-    def _predict(self, batch: UnpackedBatch) -> Any:
+    def _predict(self, batch: UnpackedBatch) -> Nest:
         return forward(self.model, batch[0], training=False)
 
-    def _test(self, batch: UnpackedBatch) -> tuple[Any, Any]:
-        x, y, sample_weight = batch = self._for_keras(batch)
+    def _test(self, batch: UnpackedBatch) -> tuple[dict[str, Tensor], Nest]:
+        x, y, sample_weight = batch = without_extra_labels(self.model, batch)
         predictions = self._predict(batch)
         # Keras weighs these by the batch's size only where that is static, so they are read for each batch.
         trackers = keras_internals.output_loss_trackers(self.model)
@@ -101,9 +135,6 @@ class Evaluator:
         loss = keras_internals.compute_loss(self.model, batch, predictions, training=False)
         self.model.compute_metrics(x, y, predictions, sample_weight=sample_weight)
         return {"loss": loss, **{tracker.name: tracker.result() for tracker in trackers}}, predictions
-
-    def _for_keras(self, batch: UnpackedBatch) -> UnpackedBatch:
-        return without_extra_labels(self.model, batch)
 
 
 def _without_padding(batch: UnpackedBatch) -> UnpackedBatch | None:
@@ -121,21 +152,21 @@ def _without_padding(batch: UnpackedBatch) -> UnpackedBatch | None:
     return _select(x, is_real), y, _select(sample_weight, is_real)
 
 
-def _select(arrays: Any, rows: np.ndarray) -> Any:
-    def select(array: Any) -> Any:
-        if hasattr(array, "row_splits") or hasattr(array, "dense_shape"):
+def _select(arrays: Nest, rows: np.ndarray) -> Nest:
+    def select(array: Tensor) -> Tensor:
+        if is_ragged(array) or is_sparse(array):
             raise InputError("rows of weight 0 cannot be cut out of a ragged or sparse input; leave them out of it.")
         return np.asarray(array)[rows]
 
     return keras.tree.map_structure(select, arrays, none_is_leaf=False)
 
 
-def _select_label(label: Any, rows: np.ndarray) -> Any:
+def _select_label(label: Nest, rows: np.ndarray) -> Nest:
     label = to_numpy(label)
     return list(itertools.compress(label, rows)) if isinstance(label, list) else _select(label, rows)
 
 
-def _add(sums: dict[str, Any], counts: Mapping[str, Any]) -> None:
+def _add(sums: dict[str, Tensor], counts: Counts) -> None:
     if not isinstance(counts, Mapping):
         raise InputError(f"metric_fn or count_fn gave a {type(counts).__name__}; counts must come as a dict.")
     for name, count in counts.items():
@@ -143,5 +174,5 @@ def _add(sums: dict[str, Any], counts: Mapping[str, Any]) -> None:
         sums[name] = sums.get(name, 0) + count.astype(np.int64 if count.dtype.kind in "biu" else np.float64)
 
 
-def _plain(metrics: Mapping[str, Any]) -> Metrics:
+def _plain(metrics: Mapping[str, Tensor]) -> Metrics:
     return {name: np.asarray(value).tolist() for name, value in metrics.items()}

@@ -1,253 +1,280 @@
 """The training loop: steps, with evaluations at fixed steps and checkpoints between them."""
 
 import contextlib
+import dataclasses
 import logging
 import math
-import signal
-import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from tfpipe._common.progress import doing
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import Checkpoint, State, save_checkpoint
-from tfpipe.estimator.config import EvalSpec, TrainSpec
+from tfpipe.estimator.config import EvalSpec, RunConfig, TrainSpec
 from tfpipe.estimator.hooks import Hook, Run
 from tfpipe.estimator.models import describe_inputs
 from tfpipe.estimator.training.evaluator import Evaluator
 from tfpipe.estimator.training.model_pair import ModelPair
 from tfpipe.estimator.training.monitor import Monitor
+from tfpipe.estimator.training.signals import HeldSignal, leave
 from tfpipe.estimator.training.step_input import StepBatches, StepInput
-from tfpipe.estimator.training.trainer import Trainer
+from tfpipe.estimator.training.trainer import StepResult, Trainer
+from tfpipe.estimator.types import Json, Metrics, Nest, Params
 from tfpipe.estimator.workers import TrainingError, Workers
-
-if TYPE_CHECKING:
-    from tfpipe.estimator.estimator import Estimator
 
 _logger = logging.getLogger(__name__)
 
-_REQUESTED = "requested"
+_STOP_REQUESTED = -1
+"""Every other reason to stop is a signal's number."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all calls of one Estimator share."""
+
+    model_dir: Path
+    config: RunConfig
+    params: Params
+    identity: dict[str, Json]
+    workers: Workers
+    models: ModelPair
 
 
 class Loop:
-    """One call to train. The caller holds the folder's lock."""
+    """One call to train. It alone moves the run's `State` on; the other parts are given it to read."""
 
     def __init__(
-        self,
-        estimator: "Estimator",
-        models: ModelPair,
-        workers: Workers,
-        checkpoint: Checkpoint | None,
-        train_spec: TrainSpec,
-        eval_spec: EvalSpec | None,
+        self, job: Job, checkpoint: Checkpoint | None, train_spec: TrainSpec, eval_spec: EvalSpec | None
     ) -> None:
-        self._model_dir, self._config, self._params = estimator.model_dir, estimator.config, estimator.params
-        self._models, self._workers, self._checkpoint = models, workers, checkpoint
-        self._train_spec, self._eval_spec = train_spec, eval_spec
+        self._job, self._train_spec, self._eval_spec = job, train_spec, eval_spec
         self._hooks: Sequence[Hook] = train_spec.hooks or ()
-        self._state = state = checkpoint.state if checkpoint else State(run_id=uuid.uuid4().hex)
-        state.identity = state.identity | estimator.identity
-        if eval_spec and eval_spec.name != state.evaluation_name:
-            state.evaluation_name, state.evaluations = eval_spec.name, []
-        self._monitor = Monitor(self._model_dir, self._config, state, eval_spec, workers.is_chief)
-        self._trainer: Trainer | None = None
+        self._state = checkpoint.state if checkpoint else State(run_id=uuid.uuid4().hex)
+        self._update_state(identity=self._state.identity | job.identity)
+        if eval_spec and eval_spec.name != self._state.evaluation_name:
+            self._update_state(evaluation_name=eval_spec.name, evaluations=[])
+        self._run = Run(
+            model_dir=job.model_dir,
+            max_steps=train_spec.max_steps,
+            is_chief=job.workers.is_chief,
+            is_evaluated=eval_spec is not None,
+            predict=self._predict,
+            write_image=self._write_image,
+            step=self._state.step,
+            evaluations=list(self._state.evaluations),
+        )
+        self._monitor = Monitor(job.model_dir, job.config, train_spec.max_steps, eval_spec, job.workers.is_chief)
         self._signal = HeldSignal()
-        self._loaded: tuple[int, Checkpoint] | None = None
+        # The variables are in the checkpoint until the first batch is there to build the trainer for.
+        self._checkpoint = checkpoint
+        self._trainer: Trainer | None = None
+        self._evaluated_weights: Checkpoint | None = None
         self._evaluated_step: int | None = None
-        self._evaluated_at, self._saved_at = -math.inf, time.monotonic()
-        self._has_unsaved_work, self._has_checkpoint = False, checkpoint is not None
+        self._evaluated_at = -math.inf
+        self._saved_at = time.monotonic()
+        self._has_checkpoint = checkpoint is not None
+        self._has_unsaved_work = False
+        self._input_ended = False
 
-    def run(self) -> tuple[dict[str, Any], list[Path | None]]:
-        """-> (the last evaluation, each exporter's export of it)."""
-        max_steps, is_evaluated = self._train_spec.max_steps, self._eval_spec is not None
-        write_image, is_chief = self._monitor.write_image, self._workers.is_chief
-        run = Run(self._model_dir, max_steps, is_chief, is_evaluated, self._predict, write_image, self._state)
-        with held_signals() as self._signal, self._monitor.showing(max_steps), doing("training"):
+    def run(self) -> tuple[Metrics, list[Path | None]]:
+        """-> (the last evaluation, each exporter's export of it). The caller holds the folder's lock."""
+        with self._signal.holding(), self._monitor.showing(self._state), doing("training"):
             try:
                 for hook in self._hooks:
-                    hook.begin(run)
-                input_ended = self._train(run)
-                result = self._finish(run, input_ended)
+                    hook.begin(self._run)
+                self._train()
+                result = self._finish()
             except BaseException:
-                if self._has_unsaved_work and self._save():
-                    _logger.info("saved step %d; the same call resumes from it", self._state.step)
+                if self._has_unsaved_work:
+                    self._save()
+                    if self._job.workers.is_chief:
+                        _logger.info("saved step %d; the same call resumes from it", self._state.step)
                 raise
         for hook in self._hooks:
-            hook.end(run)
+            hook.end(self._run)
         if self._signal.number:
             leave(self._signal.number)
         return result
 
-    def _train(self, run: Run) -> bool:
-        """-> whether it was the input that ended it."""
-        state, max_steps = self._state, run.max_steps or math.inf
-        if state.step >= max_steps:
-            _logger.info("%s has reached step %d: nothing is left to train", self._model_dir, state.step)
-        elif state.step:
-            _logger.info("resuming from step %d", state.step)
-        elif run.max_steps:
-            _logger.info("training for %d steps", run.max_steps)
-        if state.step and not (state.evaluations and state.evaluations[-1]["global_step"] == state.step):
-            self._evaluate_if_due(run)
-        with StepInput(self._train_spec, self._params, self._config, self._workers, state) as groups:
-            while state.step < max_steps:
-                started = time.perf_counter()
-                group = groups.next(self._signal.number or (run.stop_requested and _REQUESTED))
-                if group is None:
-                    self._leave_on_signal(groups.stop_reasons)
-                    return not groups.stop_reasons
-                self._step(run, group, started)
-                for hook in self._hooks:
-                    hook.after_step(run)
-                was_evaluated = self._evaluate_if_due(run)
-                is_due = was_evaluated or self._config.checkpoint_is_due(state.step, time.monotonic() - self._saved_at)
-                # While steps are being skipped, a checkpoint would only push a better one out.
-                if is_due and not state.skipped_in_a_row:
-                    self._save()
-        return False
+    def steps(self, before_first: Callable[[], None]) -> Generator[tuple[StepBatches, StepResult], None, None]:
+        """Takes steps until `max_steps`, the input's end or a stop, and writes nothing. Close it to close the input.
 
-    def _step(self, run: Run, group: StepBatches, started: float) -> None:
-        state = self._state
-        if self._trainer is None:
-            self._trainer = self._models.trainer(group.structure, self._checkpoint)
-            self._checkpoint = None
-            if self._eval_spec and self._eval_spec.at_start and not state.step and not state.evaluations:
-                state.inputs = describe_inputs(group.structure)
-                self._evaluate(run, self._eval_spec)
-        # An error inside the step may leave the variables half updated.
-        self._has_unsaved_work = state.is_finished = False
-        result = self._trainer.step(state, group, run.max_steps)
-        run.loss = result.loss
-        self._monitor.after_step(result, group.all_rows, started, group.seconds_waited)
-        if state.skipped_in_a_row >= self._config.step.max_bad_steps:
+        `before_first` is called once the model is built, with its starting weights.
+        """
+        job, max_steps = self._job, self._train_spec.max_steps
+        with StepInput(self._train_spec, job.params, job.config, job.workers, self._state) as step_input:
+            while max_steps is None or self._state.step < max_steps:
+                own_reason = self._signal.number or (_STOP_REQUESTED if self._run.stop_requested else 0)
+                batches = step_input.next(own_reason)
+                if batches is None:
+                    if signals := [reason for reason in step_input.stop_reasons if reason != _STOP_REQUESTED]:
+                        leave(signals[0])
+                    self._input_ended = not step_input.stop_reasons
+                    return
+                if self._trainer is None:
+                    self._trainer = job.models.trainer(batches.structure, self._checkpoint)
+                    self._checkpoint = None
+                    self._update_state(inputs=describe_inputs(batches.structure))
+                    before_first()
+                # An error inside the step may leave the variables half updated.
+                self._has_unsaved_work = False
+                result = self._trainer.step(self._state, batches, max_steps)
+                self._record_step(batches, result)
+                yield batches, result
+
+    def request_stop(self) -> None:
+        self._run.request_stop()
+
+    def snapshot(self, *groups: str) -> Checkpoint:
+        """The run as it stands, with all its variables or only some groups of them."""
+        if self._trainer:
+            return Checkpoint(self._job.model_dir, self._state, self._trainer.read(*groups), self._trainer.names)
+        if self._checkpoint:
+            return dataclasses.replace(self._checkpoint, state=self._state)
+        raise InputError("there is no trained model before the first step.")
+
+    def _update_state(self, **changes: Json) -> None:
+        self._state = dataclasses.replace(self._state, **changes)
+
+    def _record_step(self, batches: StepBatches, result: StepResult) -> None:
+        state, structure = self._state, batches.structure
+        if (state.layout, state.shapes) != (structure.description, structure.shapes):
+            self._update_state(layout=structure.description, shapes=structure.shapes, inputs=describe_inputs(structure))
+        self._update_state(
+            step=state.step + 1,
+            is_finished=False,
+            skipped_steps=state.skipped_steps + (not result.is_finite),
+            skipped_in_a_row=0 if result.is_finite else state.skipped_in_a_row + 1,
+            loss_scale=result.next_loss_scale,
+            steps_at_this_scale=result.steps_at_this_scale,
+            **batches.position_after._asdict(),
+        )
+        self._run.step, self._run.loss = self._state.step, result.loss
+
+    def _train(self) -> None:
+        step, max_steps = self._state.step, self._train_spec.max_steps
+        if max_steps and step >= max_steps:
+            _logger.info("%s has reached step %d: nothing is left to train", self._job.model_dir, step)
+        elif step:
+            _logger.info("resuming from step %d", step)
+        elif max_steps:
+            _logger.info("training for %d steps", max_steps)
+        # The last call may have ended between a step and its evaluation.
+        if step and step not in (metrics["global_step"] for metrics in self._state.evaluations):
+            self._evaluate_if_due()
+        with contextlib.closing(self.steps(before_first=self._evaluate_start)) as steps:
+            for batches, result in steps:
+                self._after_step(batches, result)
+
+    def _after_step(self, batches: StepBatches, result: StepResult) -> None:
+        state, config = self._state, self._job.config
+        self._monitor.after_step(state, batches, result)
+        if state.skipped_in_a_row >= config.step.max_bad_steps:
             raise self._not_finite()
-        if not result.is_finite and state.skipped_steps.bit_count() == 1:
+        is_power_of_two = state.skipped_steps.bit_count() == 1
+        if not result.is_finite and is_power_of_two:
             _logger.warning("step %d was not finite and was skipped (%d so far)", state.step, state.skipped_steps)
         self._has_unsaved_work = True
+        for hook in self._hooks:
+            hook.after_step(self._run)
+        was_evaluated = self._evaluate_if_due()
+        is_due = was_evaluated or config.checkpoint_is_due(state.step, time.monotonic() - self._saved_at)
+        # While steps are being skipped, a checkpoint would only push a better one out.
+        if is_due and not state.skipped_in_a_row:
+            self._save()
 
-    def _finish(self, run: Run, input_ended: bool) -> tuple[dict[str, Any], list[Path | None]]:
-        state = self._state
-        if not state.step:
+    def _finish(self) -> tuple[Metrics, list[Path | None]]:
+        step, max_steps = self._state.step, self._train_spec.max_steps
+        if not step:
             raise InputError("training was stopped before its first step, so there is no model.")
-        if state.skipped_steps == state.step:
+        if self._state.skipped_steps == step:
             self._has_unsaved_work = False
             raise self._not_finite()
-        if input_ended and run.max_steps:
-            _logger.warning("the input ended at step %d of %d; repeat it to train on", state.step, run.max_steps)
+        if self._input_ended and max_steps:
+            _logger.warning("the input ended at step %d of %d; repeat it to train on", step, max_steps)
         metrics, exports = {}, []
         if self._eval_spec:
-            if self._evaluated_step != state.step:
-                self._evaluate(run, self._eval_spec)
-            metrics = dict(state.evaluations[-1])
+            if self._evaluated_step != step:
+                self._evaluate(self._eval_spec)
+            metrics = dict(self._state.evaluations[-1])
             exports = self._export(self._eval_spec, metrics, is_final=True)
-        self._monitor.finish()
-        if self._has_unsaved_work or not state.is_finished or input_ended:
-            state.is_finished, state.position = True, 0 if input_ended else state.position
+        self._monitor.finish(self._state)
+        if self._has_unsaved_work or not self._state.is_finished or self._input_ended:
+            self._update_state(is_finished=True, position=0 if self._input_ended else self._state.position)
             self._save()
         # No worker goes on to read the folder before the chief has written it.
-        self._workers.gather(None)
+        self._job.workers.gather(None)
         return metrics, exports
 
-    def _evaluate_if_due(self, run: Run) -> bool:
+    def _evaluate_start(self) -> None:
+        spec = self._eval_spec
+        if spec and spec.at_start and not self._state.step and not self._state.evaluations:
+            self._evaluate(spec)
+
+    def _evaluate_if_due(self) -> bool:
         spec = self._eval_spec
         if spec is None or self._state.step % spec.every_steps:
             return False
-        if spec.throttle_secs and self._workers.gather(time.monotonic() - self._evaluated_at)[0] < spec.throttle_secs:
-            return False
-        self._evaluate(run, spec)
+        if spec.throttle_secs:
+            seconds_on_the_chief = self._job.workers.gather(time.monotonic() - self._evaluated_at)[0]
+            if seconds_on_the_chief < spec.throttle_secs:
+                return False
+        self._evaluate(spec)
         return True
 
     @doing("evaluating")
-    def _evaluate(self, run: Run, spec: EvalSpec) -> None:
-        state = self._state
-        metrics = self._evaluator().evaluate(spec, self._params, self._workers, lambda: bool(self._signal.number))
+    def _evaluate(self, spec: EvalSpec) -> None:
+        step, workers = self._state.step, self._job.workers
+        metrics = self._evaluator().evaluate(spec, self._job.params, workers, lambda: bool(self._signal.number))
         if metrics is None:
-            leave(max(self._workers.gather(self._signal.number)))
-        metrics["global_step"] = state.step
+            leave(max(workers.gather(self._signal.number)))
+        metrics["global_step"] = step
         # Exports come before the checkpoint that records the evaluation, so a kill between them loses none.
         self._export(spec, metrics, is_final=False)
-        self._evaluated_step, self._evaluated_at = state.step, time.monotonic()
-        if state.evaluations[-1:] != [metrics]:
-            state.evaluations = [*(old for old in state.evaluations if old["global_step"] < state.step), metrics]
-            self._has_unsaved_work = True
-            self._monitor.after_evaluation(metrics)
-            for hook in self._hooks:
-                hook.after_evaluation(run, dict(metrics))
+        self._evaluated_step, self._evaluated_at = step, time.monotonic()
+        if self._state.evaluations[-1:] == [metrics]:
+            return
+        earlier = [old for old in self._state.evaluations if old["global_step"] < step]
+        self._update_state(evaluations=[*earlier, metrics])
+        self._run.evaluations = list(self._state.evaluations)
+        self._has_unsaved_work = True
+        self._monitor.after_evaluation(metrics)
+        for hook in self._hooks:
+            hook.after_evaluation(self._run, dict(metrics))
 
     @doing("exporting")
-    def _export(self, spec: EvalSpec, metrics: dict[str, Any], is_final: bool) -> list[Path | None]:
-        exporters = spec.all_exporters if self._workers.is_chief else []
+    def _export(self, spec: EvalSpec, metrics: Metrics, is_final: bool) -> list[Path | None]:
+        exporters = spec.all_exporters if self._job.workers.is_chief else []
         # An export with no checkpoint beside it would be taken for an earlier run's.
         if exporters and not self._has_checkpoint:
             self._save()
         model = self._evaluator().model
-        return [exporter.export(self._model_dir, model, self._state, metrics, is_final) for exporter in exporters]
+        return [exporter.export(self._job.model_dir, model, self._state, metrics, is_final) for exporter in exporters]
 
-    def _predict(self, x: Any) -> Any:
+    def _predict(self, x: Nest) -> Nest:
         return next(self._evaluator().predict([(x,)]))
 
+    def _write_image(self, tag: str, pixels: np.ndarray) -> None:
+        self._monitor.write_image(self._state.step, tag, pixels)
+
     def _evaluator(self) -> Evaluator:
-        state = self._state
-        if self._loaded is None or self._loaded[0] != state.step:
-            self._loaded = state.step, self._snapshot("weights/", "average/")
-        return self._models.evaluator(self._loaded[1])
+        if self._evaluated_weights is None or self._evaluated_weights.state.step != self._state.step:
+            self._evaluated_weights = self.snapshot("weights/", "average/")
+        return self._job.models.evaluator(self._evaluated_weights)
 
-    def _snapshot(self, *groups: str) -> Checkpoint:
-        if self._trainer:
-            return Checkpoint(self._model_dir, self._state, self._trainer.read(*groups), self._trainer.names)
-        if self._checkpoint:
-            return self._checkpoint
-        raise InputError("there is no trained model before the first step.")
-
-    def _save(self) -> bool:
-        if self._workers.is_chief:
-            save_checkpoint(self._model_dir, self._snapshot(), self._config.keep_checkpoint_max)
-        self._has_unsaved_work, self._has_checkpoint, self._saved_at = False, True, time.monotonic()
-        return self._workers.is_chief
-
-    def _leave_on_signal(self, stop_reasons: list[Any]) -> None:
-        for reason in stop_reasons:
-            if reason != _REQUESTED:
-                leave(reason)
+    def _save(self) -> None:
+        if self._job.workers.is_chief:
+            save_checkpoint(self._job.model_dir, self.snapshot(), self._job.config.keep_checkpoint_max)
+        self._has_unsaved_work = False
+        self._has_checkpoint = True
+        self._saved_at = time.monotonic()
 
     def _not_finite(self) -> TrainingError:
         return TrainingError(
             f"the loss or its gradients were not finite for the {self._state.skipped_in_a_row} steps up to step "
             f"{self._state.step}. Earlier checkpoints are kept. Check the data, or lower the learning rate."
         )
-
-
-# Ctrl-C and SIGTERM, held back until the run can save.
-
-
-@dataclass
-class HeldSignal:
-    number: int = 0
-
-
-@contextlib.contextmanager
-def held_signals() -> Iterator[HeldSignal]:
-    """The first signal is only noted. A second one ends the wait."""
-    held = HeldSignal()
-
-    def note(number: int, frame: object) -> None:
-        if held.number:
-            leave(number)
-        held.number = number
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, note) for number in numbers if is_main}
-    try:
-        yield held
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-def leave(number: int) -> NoReturn:
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -3,7 +3,6 @@
 import logging
 import random
 from pathlib import Path
-from typing import Any
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import models
@@ -11,9 +10,14 @@ from tfpipe.estimator.backends import hardware
 from tfpipe.estimator.checkpoints import Checkpoint, load_checkpoint, load_latest
 from tfpipe.estimator.config import RunConfig
 from tfpipe.estimator.inputs import BatchStructure
-from tfpipe.estimator.models import matched_arrays, names_in
 from tfpipe.estimator.training.evaluator import Evaluator
 from tfpipe.estimator.training.trainer import Trainer
+from tfpipe.estimator.types import (
+    Json,
+    ModelFn,
+    Params,
+)
+from tfpipe.estimator.variable_names import matched_arrays, names_in
 from tfpipe.estimator.workers import Workers
 from tfpipe.frameworks import keras
 
@@ -24,33 +28,34 @@ class ModelPair:
     """Makes each model when it is first needed, and then keeps it with its compiled functions."""
 
     def __init__(
-        self, model_fn: Any, params: Any, config: RunConfig, workers: Workers, warm_start_from: Path | None
+        self, model_fn: ModelFn, params: Params, config: RunConfig, workers: Workers, warm_start_from: Path | None
     ) -> None:
         self._make = models.ModelMaker(model_fn, params, config.tf_random_seed)
         self._config, self._workers, self._warm_start_from = config, workers, warm_start_from
         self._trainer: Trainer | None = None
         self._evaluator: Evaluator | None = None
-        self._is_untouched = False
+        self._is_at_start = False
         self._loaded: Checkpoint | None = None
 
     def trainer(self, structure: BatchStructure, checkpoint: Checkpoint | None) -> Trainer:
         """At the checkpoint, or else at the first step."""
         inputs = models.describe_inputs(structure)
-        if self._trainer is None or not (checkpoint or self._is_untouched):
+        if self._trainer is None or not (checkpoint or self._is_at_start):
             model = self._make_for_training(inputs)
             if checkpoint is None and self._warm_start_from:
                 _warm_start(model, self._warm_start_from)
             seed = self._workers.gather(random.Random(self._config.tf_random_seed).getrandbits(30))[0]
             self._trainer = Trainer(model, structure, self._config, self._workers, seed)
-        self._is_untouched = False
+        self._is_at_start = False
         if checkpoint:
             self._trainer.restore(checkpoint)
         return self._trainer
 
-    def rewind(self, trainer: Trainer, initial: Checkpoint) -> None:
-        """After throwaway steps, so that the real run need not trace again."""
-        trainer.restore(initial)
-        self._is_untouched = True
+    def rewind(self, initial: Checkpoint) -> None:
+        """After throwaway steps, so that the real run need not build and trace again."""
+        if self._trainer:
+            self._trainer.restore(initial)
+            self._is_at_start = True
 
     def evaluator(self, checkpoint: Checkpoint) -> Evaluator:
         """With its averaged weights."""
@@ -60,16 +65,16 @@ class ModelPair:
             self._loaded = checkpoint
         return evaluator
 
-    def new_model(self, checkpoint: Checkpoint) -> Any:
+    def new_model(self, checkpoint: Checkpoint) -> keras.Model:
         model = self._make("float32", checkpoint.state.inputs)
         _load_weights(model, checkpoint)
         return model
 
-    def _float32(self, inputs: Any) -> Evaluator:
+    def _float32(self, inputs: Json) -> Evaluator:
         self._evaluator = self._evaluator or Evaluator(self._make("float32", inputs))
         return self._evaluator
 
-    def _make_for_training(self, inputs: Any) -> Any:
+    def _make_for_training(self, inputs: Json) -> keras.Model:
         precision: str = self._config.step.precision
         own_policy = keras.config.dtype_policy().name
         if precision == "auto" and own_policy == "float32":
@@ -81,7 +86,7 @@ class ModelPair:
                     return model
         return self._make_in_scope(own_policy if precision == "auto" else precision, inputs)
 
-    def _make_in_scope(self, precision: str, inputs: Any) -> Any:
+    def _make_in_scope(self, precision: str, inputs: Json) -> keras.Model:
         # Shared weights would be overwritten by their average at each evaluation.
         evaluated = {id(weight) for weight in self._float32(inputs).model.trainable_weights}
         with self._workers.scope():
@@ -91,12 +96,12 @@ class ModelPair:
         return model
 
 
-def _load_weights(model: Any, checkpoint: Checkpoint) -> None:
+def _load_weights(model: keras.Model, checkpoint: Checkpoint) -> None:
     arrays = models.averaged_weights(matched_arrays(checkpoint, {"weights": names_in(model, model.weights)}))
     models.assign_variables(models.by_position("weights", model.weights), arrays, checkpoint.path)
 
 
-def _warm_start(model: Any, source: Path) -> None:
+def _warm_start(model: keras.Model, source: Path) -> None:
     if source.suffix in (".h5", ".keras"):
         # The file may hold an optimizer's state too, its learning rate included.
         optimizer, model.optimizer = model.optimizer, None
@@ -105,10 +110,11 @@ def _warm_start(model: Any, source: Path) -> None:
         except (ValueError, OSError) as error:
             raise InputError(f"{source}: these weights do not load into the model. {error}") from error
         model.optimizer = optimizer
-    elif checkpoint := load_latest(source) if source.is_dir() else load_checkpoint(source):
-        _load_weights(model, checkpoint)
     else:
-        raise InputError(
-            f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."
-        )
+        checkpoint = load_latest(source) if source.is_dir() else load_checkpoint(source)
+        if checkpoint is None:
+            raise InputError(
+                f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."
+            )
+        _load_weights(model, checkpoint)
     _logger.info("starting from the weights in %s", source)

@@ -7,16 +7,19 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import psutil
 
 from tfpipe._common.progress import Advance, progress
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.config import EvalSpec, RunConfig
-from tfpipe.estimator.history import Metrics
 from tfpipe.estimator.metrics_log import TRAINING, MetricsLog, draw_curves, evaluation_kind
+from tfpipe.estimator.training.step_input import StepBatches
 from tfpipe.estimator.training.trainer import StepResult
+from tfpipe.estimator.types import (
+    Metrics,
+)
 from tfpipe.memory import Watcher
 
 _logger = logging.getLogger(__name__)
@@ -49,7 +52,7 @@ class _RunningSums:
         self.seconds_waited += seconds_waited
         self.learning_rate = result.learning_rate
 
-    def figures(self, state: State) -> dict[str, Any]:
+    def figures(self, state: State) -> Metrics:
         steps, seconds = self.finite_steps or math.nan, self.seconds or math.nan
         return {
             "loss": self.loss / steps,
@@ -66,67 +69,70 @@ class Monitor:
     """Off the chief it only watches memory."""
 
     def __init__(
-        self, model_dir: Path, config: RunConfig, state: State, eval_spec: EvalSpec | None, is_chief: bool
+        self, model_dir: Path, config: RunConfig, max_steps: int | None, eval_spec: EvalSpec | None, is_chief: bool
     ) -> None:
-        self._model_dir, self._config, self._state, self._is_chief = model_dir, config, state, is_chief
+        self._model_dir, self._config, self._max_steps, self._is_chief = model_dir, config, max_steps, is_chief
         self._evaluation_name = eval_spec.name if eval_spec else None
-        self._kinds = [TRAINING, *([evaluation_kind(eval_spec.name)] if eval_spec else [])]
+        self._kinds = [TRAINING, evaluation_kind(eval_spec.name)] if eval_spec else [TRAINING]
         self._metrics_log = MetricsLog(model_dir)
+        # For `metrics.jsonl`, TensorBoard and the progress bar, each of which reports at its own pace.
         self._line, self._summary, self._note = _RunningSums(), _RunningSums(), _RunningSums()
         self._bar = contextlib.ExitStack()
         self._advance: Advance | None = None
 
     @contextlib.contextmanager
-    def showing(self, max_steps: int | None) -> Iterator[None]:
+    def showing(self, state: State) -> Iterator[None]:
         if self._is_chief:
-            has_begun = self._state.step or self._state.evaluations
-            self._metrics_log.rewind(self._state.step if has_begun else -1, self._kinds)
+            has_begun = state.step or state.evaluations
+            self._metrics_log.rewind(state.step if has_begun else -1, self._kinds)
         recording = self._model_dir / "memory.jsonl" if self._is_chief else None
-        self._max_steps = max_steps
         self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
         with self._watcher, self._bar:
             yield
 
-    def after_step(self, result: StepResult, rows: int, started: float, seconds_waited: float) -> None:
-        step = self._state.step
-        self._watcher.step(step)
+    def after_step(self, state: State, batches: StepBatches, result: StepResult) -> None:
+        self._watcher.step(state.step)
         if not self._is_chief:
             return
-        seconds = time.perf_counter() - started
+        count, rows = 1, batches.all_rows
+        seconds, seconds_waited = time.perf_counter() - batches.asked_at, batches.seconds_waited
         if self._advance is None:
             # The first step builds and traces the model, which says nothing about the speed of the rest.
-            self._advance = self._bar.enter_context(progress("step", self._max_steps, step))
+            self._advance = self._bar.enter_context(progress("step", self._max_steps, state.step))
             count, rows, seconds, seconds_waited = 0, 0, 0.0, 0.0
-        else:
-            count = 1
-        for window in (self._line, self._summary, self._note):
-            window.add(result, rows, seconds, seconds_waited)
-        self._write(step % self._config.log_step_count_steps == 0, step % self._config.save_summary_steps == 0)
+        for sums in (self._line, self._summary, self._note):
+            sums.add(result, rows, seconds, seconds_waited)
+        if state.step % self._config.log_step_count_steps == 0:
+            self._write_line(state)
+        if state.step % self._config.save_summary_steps == 0:
+            self._write_summary(state)
         note = ""
         if self._note.seconds >= _SECONDS_BETWEEN_NOTES:
-            note, self._note = _NOTE.format(**self._note.figures(self._state)), _RunningSums()
+            note, self._note = _NOTE.format(**self._note.figures(state)), _RunningSums()
         self._advance(count, note)
 
     def after_evaluation(self, metrics: Metrics) -> None:
         if self._is_chief:
             self._metrics_log.write_evaluation(self._evaluation_name, metrics)
             numbers = (f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
-            _logger.info("evaluation at step %d: %s", self._state.step, ", ".join(numbers))
+            _logger.info("evaluation at step %d: %s", metrics["global_step"], ", ".join(numbers))
 
-    def write_image(self, tag: str, pixels: Any) -> None:
+    def write_image(self, step: int, tag: str, pixels: np.ndarray) -> None:
         if self._is_chief:
-            self._metrics_log.write_image(self._kinds[-1], self._state.step, tag, pixels)
+            self._metrics_log.write_image(self._kinds[-1], step, tag, pixels)
 
-    def finish(self) -> None:
+    def finish(self, state: State) -> None:
         if self._is_chief:
-            self._write(True, True)
+            self._write_line(state)
+            self._write_summary(state)
             draw_curves(self._metrics_log.read(), self._model_dir)
 
-    def _write(self, line: bool, summary: bool) -> None:
-        state = self._state
-        if line and self._line.steps:
+    def _write_line(self, state: State) -> None:
+        if self._line.steps:
             self._metrics_log.write_line(TRAINING, state.step, self._line.figures(state))
             self._line = _RunningSums()
-        if summary and self._summary.steps:
+
+    def _write_summary(self, state: State) -> None:
+        if self._summary.steps:
             self._metrics_log.write_scalars(TRAINING, state.step, self._summary.figures(state))
             self._summary = _RunningSums()

@@ -1,6 +1,6 @@
 """The host's side of a training step: each batch's share, the schedule, the loss scale and bad steps."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.backends import keras_internals
@@ -10,14 +10,14 @@ from tfpipe.estimator.config import RunConfig
 from tfpipe.estimator.inputs import BatchStructure
 from tfpipe.estimator.models import (
     assign_variables,
-    describe_inputs,
-    matched_arrays,
     read_variables,
     without_extra_labels,
 )
 from tfpipe.estimator.training.step_input import StepBatches
 from tfpipe.estimator.training.update import Controls, Update
+from tfpipe.estimator.variable_names import matched_arrays
 from tfpipe.estimator.workers import Workers
+from tfpipe.frameworks import keras
 
 _STEPS_BEFORE_DOUBLING_THE_SCALE = 2000
 _NOISE_DECAY = 0.55  # of its variance, as in Neelakantan et al., 2015
@@ -29,26 +29,29 @@ class StepResult(NamedTuple):
     gradient_norm: float
     learning_rate: float | None
     is_finite: bool
+    next_loss_scale: float
+    steps_at_this_scale: int
 
 
 class Trainer:
     """The model in training, with its compiled step. It outlives a call to `train`, so nothing is traced twice."""
 
-    def __init__(self, model: Any, structure: BatchStructure, config: RunConfig, workers: Workers, seed: int) -> None:
+    def __init__(
+        self, model: keras.Model, structure: BatchStructure, config: RunConfig, workers: Workers, seed: int
+    ) -> None:
         self._schedule, self._settings = config.schedule, config.step
+        keras_internals.check_saved_state()
         with workers.scope():
             self._update = Update(model, config.step, seed)
             keras_internals.build_losses_and_metrics(model, without_extra_labels(model, structure.symbolic()))
         self.names = self._update.names
-        self._step = backend().Step(self._update, workers)
+        self._step = backend().compile_step(self._update, workers)
         self._scales_loss = any(layer.compute_dtype == "float16" for layer in keras_internals.all_layers(model))
-        optimizer = self._update.optimizer
-        self._rate = float(optimizer.learning_rate.numpy()) if keras_internals.has_fixed_rate(optimizer) else None
+        self._rate = float(self._update.optimizer.learning_rate.numpy()) if self._update.has_fixed_rate else None
         if self._rate is None and self._schedule:
             raise InputError("both the optimizer and the RunConfig have a learning-rate schedule; keep one.")
 
-    def step(self, state: State, group: StepBatches, max_steps: int | None) -> StepResult:
-        """One update. It moves `state` on."""
+    def step(self, state: State, batches: StepBatches, max_steps: int | None) -> StepResult:
         rate = self._rate
         if rate and self._schedule and max_steps:
             rate *= self._schedule.factor(state.step, max_steps, state.evaluations)
@@ -60,27 +63,23 @@ class Trainer:
             average_decay=min(self._update.average_decay, updates / (updates + _AVERAGE_WARMUP_STEPS)),
             noise=self._settings.gradient_noise / (1 + updates) ** (_NOISE_DECAY / 2),
         )
-        weights = [rows / group.all_rows * controls.loss_scale for rows in group.rows]
-        loss, norm, is_finite = self._step(group.structure, group.batches, weights, controls).tolist()
-        state.step += 1
-        state.position += len(group.batches)
-        if (state.layout, state.shapes) != (group.structure.description, group.structure.shapes):
-            state.layout, state.shapes = group.structure.description, group.structure.shapes
-            state.inputs = describe_inputs(group.structure)
-        state.skipped_steps += not is_finite
-        state.skipped_in_a_row = 0 if is_finite else state.skipped_in_a_row + 1
+        weights = [rows / batches.all_rows * controls.loss_scale for rows in batches.rows]
+        loss, norm, is_finite = self._step(batches.structure, batches.batches, weights, controls).tolist()
+        scale, steps_at_scale = state.loss_scale, state.steps_at_this_scale
         if self._scales_loss:
-            _adapt_loss_scale(state, bool(is_finite))
-        return StepResult(loss, norm, rate, bool(is_finite))
+            scale, steps_at_scale = _adapted_loss_scale(scale, steps_at_scale + 1, is_finite)
+        return StepResult(loss, norm, rate, bool(is_finite), scale, steps_at_scale)
 
     def read(self, *groups: str) -> Arrays:
         """The variables that a checkpoint holds, or only some groups of them."""
-        self._step.release()
-        variables = self._update.saved_variables.items()
-        return read_variables({name: value for name, value in variables if name.startswith(groups or "")})
+        self._step.sync_variables()
+        variables = self._update.saved_variables
+        if groups:
+            variables = {name: variable for name, variable in variables.items() if name.startswith(groups)}
+        return read_variables(variables)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self._step.release()
+        self._step.sync_variables()
         variables, arrays = self._update.saved_variables, matched_arrays(checkpoint, self.names)
         # Averaging may have been turned on since; it then starts from the weights.
         averages = [name for name in variables if name.startswith("average/")]
@@ -92,9 +91,9 @@ class Trainer:
         self._update.start_afresh()
 
 
-def _adapt_loss_scale(state: State, is_finite: bool) -> None:
-    state.steps_at_this_scale += 1
+def _adapted_loss_scale(scale: float, steps_at_scale: int, is_finite: bool) -> tuple[float, int]:
     if not is_finite:
-        state.loss_scale, state.steps_at_this_scale = max(state.loss_scale / 2, 1.0), 0
-    elif state.steps_at_this_scale >= _STEPS_BEFORE_DOUBLING_THE_SCALE:
-        state.loss_scale, state.steps_at_this_scale = state.loss_scale * 2, 0
+        return max(scale / 2, 1.0), 0
+    if steps_at_scale >= _STEPS_BEFORE_DOUBLING_THE_SCALE:
+        return scale * 2, 0
+    return scale, steps_at_scale

@@ -1,13 +1,17 @@
 """The arithmetic of one training step, in `keras.ops`. A backend differentiates, sums over replicas and branches."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.config import StepSettings
 from tfpipe.estimator.inputs import UnpackedBatch
-from tfpipe.estimator.models import by_position, forward, names_in, slot_names, without_extra_labels
+from tfpipe.estimator.models import by_position, forward, without_extra_labels
+from tfpipe.estimator.types import (
+    Tensor,
+)
+from tfpipe.estimator.variable_names import names_in, slot_names
 from tfpipe.frameworks import keras
 
 ops = keras.ops
@@ -16,14 +20,14 @@ ops = keras.ops
 class Controls(NamedTuple):
     """What the host decides for a step. They reach the device as one vector, so that none causes a new trace."""
 
-    learning_rate: Any
-    loss_scale: Any
-    average_decay: Any
-    noise: Any
+    learning_rate: Tensor
+    loss_scale: Tensor
+    average_decay: Tensor
+    noise: Tensor
 
 
 class Update:
-    def __init__(self, model: Any, settings: StepSettings, seed: int) -> None:
+    def __init__(self, model: keras.Model, settings: StepSettings, seed: int) -> None:
         if model.optimizer is None or not model.trainable_weights:
             raise InputError(f"model {model.name!r} cannot be trained; it needs an optimizer and trainable weights.")
         if type(model).train_step is not keras.Model.train_step:
@@ -35,16 +39,20 @@ class Update:
         if not self.optimizer.built:
             self.optimizer.build(self.trained)
         keras_internals.skip_all_reduce(self.optimizer)
-        self.average_decay = settings.moving_average or (self.optimizer.use_ema and self.optimizer.ema_momentum)
+        # Under a Keras schedule the rate is computed, and so is none of the optimizer's variables.
+        rate = self.optimizer.learning_rate
+        self.has_fixed_rate = any(variable is rate for variable in self.optimizer.variables)
+        self.average_decay = settings.moving_average or (self.optimizer.ema_momentum if self.optimizer.use_ema else 0)
 
         for layer in keras_internals.all_layers(model):
             if settings.freeze_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
-                keras_internals.freeze_statistics(layer)
+                _freeze_statistics(layer)
         self.statistics = _running_statistics(model)
         self._last_good_statistics = [_copy(weight) for weight in self.statistics]
         changing = {id(weight) for weight in [*self.trained, *self.statistics]} if self.average_decay else set()
         self._weights = model.weights
         self._averages = {at: _copy(weight) for at, weight in enumerate(self._weights) if id(weight) in changing}
+        # Accumulation sums the loss and then each gradient.
         summed = [keras.KerasTensor(()), *self.trained] if settings.accumulate > 1 else []
         self._sums = [keras.Variable("zeros", like.shape, like.dtype, trainable=False) for like in summed]
         self._seeds = keras.random.SeedGenerator(seed)
@@ -57,7 +65,7 @@ class Update:
         }
 
     @property
-    def saved_variables(self) -> dict[str, Any]:
+    def saved_variables(self) -> dict[str, keras.Variable]:
         return {
             **by_position("weights", self._weights),
             **by_position("optimizer", self.optimizer.variables),
@@ -66,7 +74,7 @@ class Update:
         }
 
     @property
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[keras.Variable]:
         return [*self.saved_variables.values(), *self._last_good_statistics, *self._sums]
 
     def start_afresh(self) -> None:
@@ -78,27 +86,27 @@ class Update:
         for kept, weight in zip(self._last_good_statistics, self.statistics, strict=True):
             kept.assign(weight.value)
 
-    def loss(self, batch: UnpackedBatch) -> Any:
+    def loss(self, batch: UnpackedBatch) -> Tensor:
         batch = without_extra_labels(self.model, batch)
         with keras_internals.unseeded_draws_from(self._seeds):
             predictions = forward(self.model, batch[0], training=True)
             return keras_internals.compute_loss(self.model, batch, predictions, training=True)
 
-    def accumulate(self, loss_and_gradients: Sequence[Any]) -> None:
+    def accumulate(self, loss_and_gradients: Sequence[Tensor]) -> None:
         for total, value in zip(self._sums, loss_and_gradients, strict=True):
             total.assign(total.value + value)
 
-    def take_sums(self) -> list[Any]:
+    def take_sums(self) -> list[Tensor]:
         sums = [ops.copy(total.value) for total in self._sums]
         for total in self._sums:
             total.assign(ops.zeros(total.shape, total.dtype))
         return sums
 
     def set_rate(self, controls: Controls) -> None:
-        if keras_internals.has_fixed_rate(self.optimizer):
+        if self.has_fixed_rate:
             self.optimizer.learning_rate = controls.learning_rate
 
-    def measure(self, loss_and_gradients: Sequence[Any], controls: Controls) -> Any:
+    def measure(self, loss_and_gradients: Sequence[Tensor], controls: Controls) -> Tensor:
         """[loss, gradient norm, 1 if all is finite else 0], with the loss scale taken out."""
         loss, *gradients = loss_and_gradients
         squares = sum(ops.sum(ops.square(ops.cast(gradient, "float32"))) for gradient in gradients)
@@ -106,7 +114,7 @@ class Update:
         is_finite = ops.cast(ops.isfinite(loss + squares + statistics), "float32")
         return ops.stack([loss / controls.loss_scale, ops.sqrt(squares) / controls.loss_scale, is_finite])
 
-    def apply(self, gradients: Sequence[Any], norm: Any, controls: Controls) -> None:
+    def apply(self, gradients: Sequence[Tensor], norm: Tensor, controls: Controls) -> None:
         limit = self.settings.clip_norm
         factor = (limit / ops.maximum(norm, limit) if limit else 1.0) / controls.loss_scale
         gradients = [gradient * ops.cast(factor, gradient.dtype) for gradient in gradients]
@@ -123,11 +131,19 @@ class Update:
         for kept, weight in zip(self._last_good_statistics, self.statistics, strict=True):
             weight.assign(kept.value)
 
-    def _noise(self, like: Any, deviation: Any) -> Any:
+    def _noise(self, like: Tensor, deviation: Tensor) -> Tensor:
         return ops.cast(keras.random.normal(like.shape, seed=self._seeds) * deviation, like.dtype)
 
 
-def _running_statistics(model: Any) -> list[Any]:
+def _freeze_statistics(batch_norm: keras.Layer) -> None:
+    """A frozen BatchNorm uses and keeps its statistics. Its scale and offset are thawed again, to go on learning."""
+    learned = batch_norm.trainable_weights
+    batch_norm.trainable = False
+    for weight in learned:
+        weight.trainable = True
+
+
+def _running_statistics(model: keras.Model) -> list[keras.Variable]:
     """The weights that a forward pass may change: those that are not trained, in layers that are not frozen."""
     frozen = {
         id(weight) for layer in keras_internals.all_layers(model) if not layer.trainable for weight in layer.weights
@@ -136,5 +152,5 @@ def _running_statistics(model: Any) -> list[Any]:
     return [weight for weight in untrained if keras.backend.is_float_dtype(weight.dtype)]
 
 
-def _copy(weight: Any) -> Any:
+def _copy(weight: keras.Variable) -> keras.Variable:
     return keras.Variable(weight.numpy(), dtype=weight.dtype, trainable=False)

@@ -1,4 +1,4 @@
-"""ImageNet weights for the ResNets: timm's, from the Hugging Face hub."""
+"""ImageNet weights for the backbones: timm's, from the Hugging Face hub."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from tfpipe.errors import TfpipeError
+from tfpipe.networks.backbones.table import BACKBONES
 
 _logger = logging.getLogger(__name__)
 _CONVOLUTION_NAMES = {"weight": "kernel"}
@@ -22,7 +23,7 @@ _NORMALISATION_NAMES = {
 def imagenet_weights(backbone: str) -> dict[str, NDArray[np.float32]]:
     """Arrays by `layer/variable`, as Keras names and lays them out."""
     weights = {}
-    for name, array in load_file(_fetch(f"timm/{backbone}.a1_in1k")).items():
+    for name, array in load_file(_fetch(f"timm/{BACKBONES[backbone].timm_name}")).items():
         *layer, variable = name.split(".")
         names = _CONVOLUTION_NAMES if array.ndim == 4 else _NORMALISATION_NAMES
         if layer != ["fc"] and variable in names:

@@ -1,13 +1,12 @@
 """ResNet (He et al., 2016). Layers are named as in timm's weight files, with `_` for `.`."""
 
-from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
 from tfpipe.networks.layers import Tensor, activate, batch_norm, conv2d
 
 _PLAIN = ((3, 1), (3, 1))
 _BOTTLENECK = ((1, 1), (3, 1), (1, 4))
 # Blocks in each stage, and each block's convolutions as (kernel, multiple of the stage's width).
-BACKBONES = {
+_SHAPES = {
     "resnet18": ((2, 2, 2, 2), _PLAIN),
     "resnet34": ((3, 4, 6, 3), _PLAIN),
     "resnet50": ((3, 4, 6, 3), _BOTTLENECK),
@@ -17,10 +16,7 @@ _IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
 
 
 def resnet(images: Tensor, backbone: str) -> list[Tensor]:
-    """[batch, height, width, 3] RGB from 0 to 255 -> features at strides 4, 8, 16 and 32."""
-    if backbone not in BACKBONES:
-        raise InputError(f"there is no backbone {backbone!r}; choose from {', '.join(BACKBONES)}.")
-    depths, convolutions = BACKBONES[backbone]
+    depths, convolutions = _SHAPES[backbone]
     features = keras.layers.Rescaling(
         [1 / deviation for deviation in _IMAGENET_DEVIATION],
         [-mean / deviation for mean, deviation in zip(_IMAGENET_MEAN, _IMAGENET_DEVIATION, strict=True)],
@@ -40,6 +36,7 @@ def resnet(images: Tensor, backbone: str) -> list[Tensor]:
 
 def _block(features: Tensor, convolutions: tuple[tuple[int, int], ...], width: int, stride: int, name: str) -> Tensor:
     shortcut = features
+    # The block's stride is taken by its first 3x3 convolution.
     strided = [kernel for kernel, _ in convolutions].index(3) + 1
     for number, (kernel, multiple) in enumerate(convolutions, 1):
         step = stride if number == strided else 1

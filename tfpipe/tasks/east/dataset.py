@@ -9,13 +9,12 @@ from tfpipe.east.augment import Augmentation
 from tfpipe.east.scaling import OWN_SIZE, Sizing
 from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
+from tfpipe.estimator.types import Tensor
 from tfpipe.pipeline import memory_budget_bytes
 from tfpipe.records import Records
-from tfpipe.tasks.batches import batches
+from tfpipe.tasks.batches import Data, batches
 from tfpipe.tasks.east.schema import open_east
 from tfpipe.tasks.east.transforms import BOX_FEATURES, MAP_FEATURES, DecodedImages, FreshCrops, StoredMaps, decode_whole
-
-Data = PathLike | Records | Mapping[Any, float]
 
 
 def east_dataset(
@@ -29,7 +28,7 @@ def east_dataset(
     sizing: Sizing | None = None,
     tensorflow: bool = True,
     **read_options: Any,
-) -> Iterable[Any]:
+) -> Iterable[tuple[Tensor, dict[str, Tensor]]]:
     """A `tf.data.Dataset` of `(images, maps)`: uint8 images, and a dict of `score`, `geometry` and `mask`.
 
     `augment=True` (or an `Augmentation`) cuts a fresh crop of `size` pixels, 512 unless given, and makes its maps;
@@ -46,7 +45,7 @@ def east_dataset(
 
     if crops_afresh(sources, augment):
         images = DecodedImages(memory_budget_bytes(read_options.get("memory_mib")) if cache == "memory" else 0)
-        sizings = [sizing_of(source, sizing or Sizing()) for source in sources]
+        sizings = [_sizing_of(source, sizing or Sizing()) for source in sources]
         decode_region = tf_decoding.decode_region if tensorflow else decode_whole
         transform = FreshCrops(_augmentation(augment, size), geometry, sizings, images, decode_region)
         read_options |= {"only": BOX_FEATURES, "transform": transform, "cache": None if cache == "memory" else cache}
@@ -57,7 +56,7 @@ def east_dataset(
             f"the stored maps are {others.pop()}, not {geometry}; make fresh crops, or generate them anew."
         )
 
-    def decoded(batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def decoded(batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         return images_and_maps(tf_decoding.stored_batch(batch, geometry) if tensorflow else batch)
 
     read_options |= {"only": MAP_FEATURES, "cache": cache, "transform": None if tensorflow else StoredMaps(geometry)}
@@ -75,10 +74,10 @@ def crops_afresh(sources: Iterable[Records], augment: bool | Augmentation | None
     return not all(source.metadata.get("crops") for source in sources) if augment is None else bool(augment)
 
 
-def sizing_of(source: Records, sizing: Sizing) -> Sizing:
+def _sizing_of(source: Records, sizing: Sizing) -> Sizing:
     """Stored crops were brought to scale when they were cut."""
     return OWN_SIZE if source.metadata.get("crops") else sizing
 
 
-def images_and_maps(batch: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def images_and_maps(batch: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
     return batch["images"], {name: value for name, value in batch.items() if name != "images"}

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tfpipe.east.augment import Augmentation
 from tfpipe.east.scaling import Sizing
-from tfpipe.east.types import Backbone, Geometry
+from tfpipe.east.types import Geometry
+from tfpipe.networks.backbones.table import BackboneName
 from tfpipe.tasks.recipe import Recipe
 
 
@@ -12,7 +13,7 @@ from tfpipe.tasks.recipe import Recipe
 class EastRecipe(Recipe):
     init: str = "bundled"
     """bundled, imagenet, none, or a trained model."""
-    backbone: Backbone = "resnet18"
+    backbone: BackboneName = "resnet18"
     frozen: tuple[str, ...] = ()
     """Layers whose names start with one of these are not trained."""
     geometry: Geometry | None = None

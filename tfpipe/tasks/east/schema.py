@@ -83,11 +83,8 @@ def stored_maps(record: Mapping[str, Any], geometry: Geometry) -> Maps:
     return maps
 
 
-# Labelled images from either of the places that hold them: label files, or shards.
-
-
 def read_samples(data: PathLike, use: Sequence[str] = FOR_SCORING, **label_options: Any) -> Sequence[Sample]:
-    """Of data with splits, the one for this use. `label_options` are those of `read_labels`."""
+    """From label files or shards. Of data with splits, the one for this use. `label_options` are `read_labels`'."""
     if splits := find_splits(data):
         return StoredSamples(open_east(choose_split(splits, use, data)))
     return choose_split(own_splits(read_labels(data, **label_options), data), use, data)

@@ -1,7 +1,6 @@
 """The parts of reading EAST records that TensorFlow's ops do."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from tfpipe.sources.images import encode_image
 from tfpipe.tasks.east.schema import make_record, record_size
 from tfpipe.tasks.east.transforms import Record, decode_whole
 
-# The default differs from OpenCV and Pillow by up to three levels.
+# TensorFlow's default JPEG decoding differs from OpenCV and Pillow by up to three levels.
 _EXACT = "INTEGER_ACCURATE"
 _BLOBS = ("image/encoded", "maps/score", "maps/mask", "maps/geometry")
 
@@ -36,23 +35,21 @@ def decode_region(record: Record, region: PixelSlices) -> Image:
     return decode_whole(record, region)
 
 
-def stored_batch(records: dict[str, Any], geometry: Geometry) -> dict[str, Any]:
+def stored_batch(records: dict[str, tf.Tensor], geometry: Geometry) -> dict[str, tf.Tensor]:
     """A parsed batch -> images and stored maps, padded at the right and bottom to its largest, rounded up to 32."""
     if "valid" in records:
         records |= {name: tf.where(records["valid"], records[name], blank) for name, blank in _blank_record().items()}
-    height, width = (
-        _divided_up(tf.reduce_max(records[side]), SIZE_MULTIPLE) for side in ("image/height", "image/width")
-    )
-    height, width = height * SIZE_MULTIPLE, width * SIZE_MULTIPLE
+    largest = tf.stack([tf.reduce_max(records["image/height"]), tf.reduce_max(records["image/width"])])
+    padded_size = _divided_up(largest, SIZE_MULTIPLE) * SIZE_MULTIPLE
     encoded, *compressed = (records[name] for name in _BLOBS)
     scores, masks, geometries = (tf.io.decode_compressed(blobs, "ZLIB") for blobs in compressed)
 
-    def decode(blobs: tuple[Any, Any, Any]) -> tuple[Any, ...]:
+    def decode(blobs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, ...]:
         image = tf.io.decode_jpeg(blobs[0], channels=3, dct_method=_EXACT)  # It takes PNG too.
         cells = _divided_up(tf.shape(image)[:2], STRIDE)
         planes = (tf.reshape(tf.io.decode_raw(blob, tf.uint8), cells) for blob in blobs[1:])
-        missing = tf.stack([height, width]) - tf.shape(image)[:2]
-        missing_cells = tf.stack([height, width]) // STRIDE - cells
+        missing = padded_size - tf.shape(image)[:2]
+        missing_cells = padded_size // STRIDE - cells
         return (
             tf.pad(image, [[0, missing[0]], [0, missing[1]], [0, 0]], constant_values=PADDING_LEVEL),
             *(tf.pad(plane, [[0, missing_cells[0]], [0, missing_cells[1]]]) for plane in planes),
@@ -71,12 +68,12 @@ def stored_batch(records: dict[str, Any], geometry: Geometry) -> dict[str, Any]:
     }
 
 
-def _divided_up(value: Any, divisor: int) -> Any:
+def _divided_up(value: tf.Tensor, divisor: int) -> tf.Tensor:
     return (tf.cast(value, tf.int32) + divisor - 1) // divisor
 
 
 @functools.cache
-def _blank_record() -> dict[str, Any]:
+def _blank_record() -> Record:
     """Stands in for the rows that pad a last batch: one masked pixel."""
     record = make_record(
         name="",

@@ -76,7 +76,10 @@ class FreshCrops:
 
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
         sizes = self._augmentation.sizes
-        size = sizes[keys[0].rng().spawn(1)[0].integers(len(sizes))] if len(sizes) > 1 else sizes[0]
+        size = sizes[0]
+        if len(sizes) > 1:
+            # From a child generator, so that the size is independent of the first record's crop.
+            size = sizes[keys[0].rng().spawn(1)[0].integers(len(sizes))]
         images = self._pool.empty((len(records), size, size, 3), np.uint8)
         maps = blank_maps((size, size), self._geometry, (len(records),), self._pool.empty)
         for record, key, image, *row in zip(records, keys, images, *maps, strict=True):
@@ -115,7 +118,7 @@ class StoredMaps:
 
 
 def _outputs(geometry: Geometry, side: int | None) -> dict[str, Feature]:
-    cells = (side and side // STRIDE,) * 2
+    cells = (None, None) if side is None else (side // STRIDE, side // STRIDE)
     return {
         "images": Feature("uint8", (side, side, 3)),
         "score": Feature("float32", cells),
