@@ -1,6 +1,10 @@
-"""Each page's `python` blocks run in order, in a folder that holds only `photos`. Those marked `py` are not run."""
+"""Each page's `python` blocks run in order, in a folder that holds only `photos` and `data/examples`.
+
+Those marked `py` are not run.
+"""
 
 import re
+import shutil
 from pathlib import Path
 
 import PIL.Image
@@ -23,6 +27,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     Path("photos").mkdir()
     PIL.Image.new("RGB", (64, 48)).save("photos/photo.jpg")
     Path("photos/photo.txt").write_text("4,4,60,4,60,20,4,20,word")
+    shutil.copytree(ROOT / "data/examples", "data/examples")
     names = {"__name__": "example"}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)

@@ -4,6 +4,12 @@ from tests.estimator import toys
 from tfpipe.estimator import Estimator, EvalSpec, TrainSpec, train_and_evaluate
 
 
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """Drawing them takes longer than a toy's whole run. `unbroken` is made before this applies, and has them."""
+    monkeypatch.setattr("tfpipe.estimator.training.monitor.draw_curves", lambda entries, model_dir: None)
+
+
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
     """The folder of twelve steps with every feature on. Copy it before changing it."""

@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 if os.environ.get("KERAS_BACKEND") == "jax":
     sys.modules["tensorflow"] = None  # Importing it now fails, as where it is not installed.
@@ -15,6 +17,7 @@ import numpy as np
 import tfpipe
 from tests.estimator import toys
 from tfpipe.estimator import Estimator, EvalSpec, RunConfig, StepSettings, TrainSpec, train_and_evaluate
+from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.workers import own_shard
 from tfpipe.frameworks import keras
 
@@ -80,6 +83,31 @@ def two_devices(folder):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     for loss in ("keras", "own"):
         train_on_eight_a_step(folder, loss, replicas=2, strategy=strategy)
+    Path(folder, "refusals.json").write_text(json.dumps(_refusals_of_a_changed_keras(folder, strategy)))
+
+
+def _refusals_of_a_changed_keras(folder, strategy):
+    """Each change leaves the patched name in place, but has Keras do the work without it."""
+    update_step = keras.optimizers.Optimizer._backend_update_step
+    sum_over_replicas = keras.optimizers.Optimizer._all_reduce_sum_gradients
+
+    def always_summing(optimizer, gradients, weights, rate):
+        summed = sum_over_replicas(optimizer, list(zip(gradients, weights, strict=True)))
+        update_step(optimizer, [gradient for gradient, _ in summed], weights, rate)
+
+    changes = {
+        "losses": mock.patch.object(keras_internals, "_loss_module", SimpleNamespace(scale_loss_for_distribution=None)),
+        "gradients": mock.patch.object(keras.optimizers.SGD, "_backend_update_step", always_summing),
+    }
+    refusals = {}
+    for name, change in changes.items():
+        keras_internals.check_replica_scaling.cache_clear()
+        try:
+            with change:
+                train_on_eight_a_step(Path(folder, name), "keras", replicas=2, strategy=strategy)
+        except tfpipe.TfpipeError as error:
+            refusals[name] = str(error)
+    return refusals
 
 
 def everything(model_dir, signal_name=None, at_step=0, timeout_secs=120):

@@ -150,6 +150,9 @@ def test_timed_steps_fill_the_minutes_and_leave_no_trace(unbroken, tmp_path, mon
         started = clock.seconds
         steps = steps_in_minutes(estimator, lambda: clock.ticking(toys.endless(), 0.5), 10, eval_spec, evaluations)
         assert 560 < clock.seconds - started + steps + 10 * (evaluations or steps // 50 + 1) < 600
+    started = clock.seconds
+    steps = steps_in_minutes(estimator, lambda: clock.ticking(toys.endless(), 0.5), 10, eval_spec, lambda n: n // 60)
+    assert 550 < clock.seconds - started + steps + 10 * (steps // 60) < 600
     with pytest.raises(InputError, match="no step fits"):
         steps_in_minutes(estimator, lambda: clock.ticking(toys.endless(), 0.5), 0.01)
     assert not list(tmp_path.iterdir())

@@ -13,7 +13,7 @@ DATA_SETS = {"one_shard": (7, 1), "uneven_shards": (10, 3), "fewer_than_workers"
 
 
 def start_workers(name, *arguments):
-    return [toys.start_job(name, *arguments, TF_CONFIG=config) for config in toys.two_worker_configs()]
+    return [toys.ForkedJob(name, *arguments, TF_CONFIG=config) for config in toys.two_worker_configs()]
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +41,22 @@ def test_two_workers_match_one_on_the_same_records(two, one, loss):
     )
 
 
-def test_two_devices_match_one_on_the_same_records(one, tmp_path):
-    toys.finish(toys.start_job("two_devices", tmp_path))
+@pytest.fixture(scope="module")
+def two_devices(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two_devices")
+    toys.finish(toys.ForkedJob("two_devices", folder))
+    return folder
+
+
+def test_two_devices_match_one_on_the_same_records(one, two_devices):
     for loss in ("keras", "own"):
-        toys.assert_close(toys.saved(tmp_path / loss), toys.saved(one / loss), 1e-5)
+        toys.assert_close(toys.saved(two_devices / loss), toys.saved(one / loss), 1e-5)
+
+
+@pytest.mark.parametrize("scaled", ["losses", "gradients"])
+def test_a_keras_that_would_scale_by_the_replicas_is_refused_before_a_step(two_devices, scaled):
+    assert f"{scaled} over replicas" in json.loads((two_devices / "refusals.json").read_text())[scaled]
+    assert not (two_devices / scaled / "keras/checkpoints").exists()
 
 
 @pytest.mark.parametrize("run", ["keras", "own", "uneven"])

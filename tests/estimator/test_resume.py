@@ -25,7 +25,7 @@ def copy(unbroken, tmp_path):
 
 
 def test_a_killed_run_ends_bit_identical_and_logs_each_step_once(unbroken, tmp_path):
-    toys.finish(toys.start_job("everything", tmp_path, "SIGKILL", 11), -signal.SIGKILL)
+    toys.finish(toys.ForkedJob("everything", tmp_path, "SIGKILL", 11), -signal.SIGKILL)
     assert load_latest(tmp_path).state.step == 8
     jobs.everything(tmp_path)
     assert_same_run(tmp_path, unbroken)

@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +98,35 @@ class AtStep(Hook):
     def after_step(self, run):
         if run.step == self._step:
             self._action()
+
+
+class ForkedJob:
+    """As `start_job`, but forked from a server that has imported TensorFlow, which spares each job those seconds."""
+
+    def __init__(self, name, *arguments, **environment):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["tests.estimator.jobs"])
+        self._stderr = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+        self._process = context.Process(target=_run_job, args=(name, arguments, environment, self._stderr.name))
+        self._process.start()
+        self.kill = self._process.kill
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def communicate(self, timeout=None):
+        self._process.join(timeout)
+        with self._stderr:
+            return None, self._stderr.read()
+
+
+def _run_job(name, arguments, environment, stderr):
+    from tests.estimator import jobs
+
+    os.environ.update(environment)
+    os.dup2(os.open(stderr, os.O_WRONLY), 2)
+    getattr(jobs, name)(*arguments)
 
 
 def start_job(name, *arguments, **environment):

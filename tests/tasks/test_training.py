@@ -9,16 +9,20 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import tfpipe
 from tests.estimator import toys
 from tests.estimator.toys import files_in
+from tfpipe.east.augment import Augmentation
 from tfpipe.estimator.checkpoints import load_latest
 from tfpipe.inference.model_file import find_model
 from tfpipe.inference.onnx_graph import read_weights
 from tfpipe.networks.east import build_east
 from tfpipe.records import Records
+from tfpipe.tasks import training
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.task import EastTask
 from tfpipe.tasks.generate import DataRequest, generate
+from tfpipe.tasks.registry import TASKS
 
 TINY_EAST = ("--init", "none", "--size", 64, "--max-steps", 2)
 
@@ -162,6 +166,14 @@ def test_a_wrong_recipe_is_refused_and_leaves_no_folder(cli, rows, tmp_path, tex
     assert not (tmp_path / "run").exists()
 
 
+def test_a_task_is_added_by_a_line_of_the_registry(cli, rows, tmp_path, monkeypatch):
+    tfpipe.write(Records(rows / "train"), tmp_path / "data", metadata={"task": "mine"})
+    command = ("train", tmp_path / "data", "--model-dir", tmp_path / "run", "--max-steps", 1, "--json")
+    assert "the task 'mine', and the tasks are east, numpy" in cli(*command).stderr
+    monkeypatch.setitem(TASKS, "mine", TASKS["numpy"])
+    assert cli(*command).json["task"] == "mine"
+
+
 def test_an_empty_folder_is_refused_with_what_was_looked_for(cli, tmp_path):
     (tmp_path / "empty").mkdir()
     result = cli("train", tmp_path / "empty", "--model-dir", tmp_path / "run")
@@ -177,9 +189,9 @@ def test_photos_with_only_illegible_boxes_are_refused_with_the_counts(cli, tmp_p
     assert "2 flagged illegible" in result.stderr
 
 
+@pytest.mark.usefixtures("small_east")
 @pytest.mark.parametrize(("count", "batch_size"), [(3, 14), (1, 1)])
-def test_fewer_photos_than_a_batch_train(cli, tmp_path, monkeypatch, count, batch_size):
-    monkeypatch.setattr("tfpipe.tasks.task.write_saved_model", lambda model, folder: None)
+def test_fewer_photos_than_a_batch_train(cli, tmp_path, count, batch_size):
     photos, run = write_photos(tmp_path / "photos", count), tmp_path / "run"
     command = ("--model-dir", run, "--batch-size", batch_size, *TINY_EAST, "--json")
     result = cli("train", photos, *command).json
@@ -237,3 +249,17 @@ def test_photos_are_cached_by_default_only_where_their_files_are_large(tmp_path,
     generate(DataRequest(photos), tmp_path / "shards")
     records = Records(tmp_path / "shards")
     assert EastTask(EastRecipe(cache_images=setting), {records: 1}, records).fills_a_cache == caches
+
+
+def test_evaluations_are_as_many_as_take_a_tenth_of_the_run_unless_the_recipe_names_a_number(tmp_path):
+    generate(DataRequest(write_photos(tmp_path / "photos", 40)), tmp_path / "shards")
+    records = Records(tmp_path / "shards")
+
+    def evaluations(steps, photos=40, side=64, replicas=1, **settings):
+        recipe = EastRecipe(batch_size=2, augmentation=Augmentation(sizes=(side,)), **settings)
+        return training._evaluations(EastTask(recipe, {records: 1}, records[:photos]), recipe, replicas, steps)
+
+    assert [evaluations(steps) for steps in (1, 150, 250, 350, 550, 10_000)] == [1, 1, 2, 3, 5, 5]
+    assert evaluations(250, photos=20) == evaluations(250, side=128) == evaluations(250, replicas=2) == 5
+    assert evaluations(30, photos=1) == 2
+    assert evaluations(150, evaluations=7) == 7

@@ -57,7 +57,8 @@ def default_name(part: keras.Layer | keras.Variable) -> str:
 
 def weights_by_slot(optimizer: keras.Optimizer) -> dict[int, keras.Variable]:
     """By the slot's `id`. An optimizer keeps each kind of slot in a list that runs beside its weights."""
-    weights, served = optimizer._trainable_variables, {}
+    weights = optimizer._trainable_variables
+    served: dict[int, keras.Variable] = {}
     for value in vars(optimizer).values():
         if isinstance(value, list) and len(value) == len(weights) and value is not optimizer._variables:
             served |= {id(slot): weight for slot, weight in zip(value, weights, strict=True)}

@@ -83,11 +83,18 @@ def stored_maps(record: Mapping[str, Any], geometry: Geometry) -> Maps:
     return maps
 
 
-def read_samples(data: PathLike, use: Sequence[str] = FOR_SCORING, **label_options: Any) -> Sequence[Sample]:
-    """From label files or shards. Of data with splits, the one for this use. `label_options` are `read_labels`'."""
+def read_samples(
+    data: PathLike,
+    use: Sequence[str] = FOR_SCORING,
+    *,
+    images: PathLike | None = None,
+    format: str | None = None,
+    classes: Sequence[str] | None = None,
+) -> Sequence[Sample]:
+    """From label files or shards. Of data with splits, the one for this use. The options are `read_labels`'."""
     if splits := find_splits(data):
         return StoredSamples(open_east(choose_split(splits, use, data)))
-    return choose_split(own_splits(read_labels(data, **label_options), data), use, data)
+    return choose_split(own_splits(read_labels(data, images=images, format=format, classes=classes), data), use, data)
 
 
 class StoredSamples(Sequence[Sample]):
