@@ -41,7 +41,7 @@ def test_tensorboard_reads_scalars_and_pictures_without_the_steps_taken_twice(tm
 
 def test_a_run_leaves_its_curves_and_memory_readings(unbroken):
     pixels = np.array(Image.open(unbroken / "curves.png").convert("RGB"))
-    loss_panel = pixels[: len(pixels) // 2, : pixels.shape[1] // 3].astype(int)
+    loss_panel = pixels[:, : pixels.shape[1] // 3].astype(int)
     # The training and the evaluation curve each cross much of the panel. A legend's sample spans 25 pixels.
     for colour in ((31, 119, 180), (255, 127, 14)):
         assert (np.abs(loss_panel - colour).max(axis=2) < 40).any(axis=0).sum() > 100

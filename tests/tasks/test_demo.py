@@ -1,7 +1,10 @@
 from pathlib import Path
 
+import numpy as np
 import PIL.Image
 import pytest
+
+from tfpipe.tasks import demo
 
 
 @pytest.fixture(autouse=True)
@@ -28,10 +31,28 @@ def test_the_numpy_chain_learns_and_a_second_run_reuses_everything(cli, tmp_path
     assert "--delete" in other.stderr
 
 
+def iterate(cli, out, dataset, epochs):
+    options = ("--dataset", dataset, "--count", 20, "--epochs", epochs, "--out", out, "--json")
+    return cli("run", "--mode", "test_iterator", *options)
+
+
 @pytest.mark.parametrize("dataset", ["east", "numpy"])
-def test_iterating_reports_memory_with_a_plot(cli, tmp_path, dataset):
-    options = ("--dataset", dataset, "--count", 20, "--epochs", 2, "--out", tmp_path, "--json")
-    result = cli("run", "--mode", "test_iterator", *options)
-    assert (result.exit_code, result.json["verdict"]) == (3, "inconclusive")
-    assert len(result.json["epochs"]) == 2
+def test_iterating_clears_the_readers_and_draws_a_plot(cli, tmp_path, dataset):
+    result = iterate(cli, tmp_path, dataset, 8)
+    assert (result.exit_code, result.json["verdict"]) == (0, "steady")
+    assert len(result.json["epochs"]) == 8
     assert PIL.Image.open(result.json["picture"]).format == "PNG"
+
+
+def test_iterating_catches_a_reader_that_leaks_but_cannot_tell_in_two_epochs(cli, tmp_path, monkeypatch):
+    kept = []
+
+    def leaking(path, shuffle):
+        for _ in range(4):
+            kept.append(np.ones(1 << 18))
+            yield kept[-1]
+
+    monkeypatch.setitem(demo._DEMOS, "numpy", demo._DEMOS["numpy"]._replace(reader=leaking))
+    for epochs, outcome in ((2, (3, "inconclusive")), (8, (1, "leak"))):
+        result = iterate(cli, tmp_path, "numpy", epochs)
+        assert (result.exit_code, result.json["verdict"]) == outcome

@@ -29,7 +29,7 @@ def batches(
     if tensorflow:
         return read(data, batch_size, tf_map=arrange, data_service=data_service, **options)
     if data_service is not None:
-        raise InputError("the data service needs the TensorFlow backend; set KERAS_BACKEND=tensorflow.")
+        raise InputError("the data service gives tf.data batches; leave out tensorflow=False.")
     return _ArrangedFeed(feed(data, batch_size, **options), arrange)
 
 

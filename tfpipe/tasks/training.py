@@ -23,7 +23,7 @@ from tfpipe.estimator.types import InputFn, Json, Metrics, ModelFn
 from tfpipe.inference.model_file import BEST_EXPORT
 from tfpipe.tasks.recipe import RECIPE_FILE, Recipe, holds_only_values, recipe_bytes, with_file, with_settings
 from tfpipe.tasks.registry import task_type
-from tfpipe.tasks.task import Task
+from tfpipe.tasks.task import Task, runs_on_tensorflow
 from tfpipe.tasks.training_data import TrainingData, open_training_data, task_of
 
 _logger = logging.getLogger(__name__)
@@ -78,6 +78,8 @@ def train(
             resolved = _gentle(fine_tune, as_asked) or resolved
         task = task_class(resolved, opened.training, opened.validation)
         model_fn = functools.partial(task.model_fn, None if resumes else task.initial_weights())
+        if data_service is not None and not runs_on_tensorflow():
+            raise InputError("the data service needs the TensorFlow backend; set KERAS_BACKEND=tensorflow.")
         input_fn = functools.partial(task.train_input, data_service=data_service)
         estimator = _estimator(task, model_fn, opened, resolved, model_dir)
         # Only a fine-tune leaves a checkpoint of step 0 to resume from.

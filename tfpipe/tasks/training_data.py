@@ -33,10 +33,14 @@ def task_of(paths: Sequence[PathLike]) -> str:
             raise InputError(f"{path}: no such file or folder.")
         splits = find_splits(path)
         tasks.add(Records(next(iter(splits.values()))).metadata.get("task") if splits else DataRequest.dataset)
-    if len(tasks) > 1 or None in tasks:
-        finding = "were not all made by `tfpipe gen-data`" if None in tasks else "are for different tasks"
-        named = ", ".join(map(str, paths))
-        raise InputError(f"{named}: the records {finding}. For records of your own, use `tfpipe.estimator`.")
+    named, own_records = ", ".join(map(str, paths)), "For records of your own, use `tfpipe.estimator`."
+    if None in tasks:
+        raise InputError(
+            f"{named}: the records were not all made by `tfpipe gen-data`. If they hold labelled images, run "
+            f"`tfpipe gen-data` on them first. {own_records}"
+        )
+    if len(tasks) > 1:
+        raise InputError(f"{named}: the records are for different tasks. {own_records}")
     return str(tasks.pop())
 
 

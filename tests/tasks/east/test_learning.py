@@ -32,7 +32,7 @@ def draw_bars(folder, count, seed, unlabelled=0):
         left, top = rng.integers(4, 16), rng.integers(4, 36)
         right, bottom = left + rng.integers(32, 44), top + rng.integers(16, 24)
         pixels = rng.integers(200, 256, (64, 64, 3), np.uint8)
-        pixels[top:bottom, left:right] = 20 if number < count else 30 + 10 * (number - count)
+        pixels[top:bottom, left:right] = 20 if number < count else 60 + 15 * (number - count)
         Image.fromarray(pixels).save(folder / f"{number}.png")
         label = f"{left},{top},{right},{top},{right},{bottom},{left},{bottom},bar"
         (folder / f"{number}.txt").write_text(label if number < count else "")

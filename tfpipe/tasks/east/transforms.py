@@ -12,7 +12,6 @@ from tfpipe.east.scaling import Sizing, padded, rounded_up
 from tfpipe.east.types import STRIDE, Geometry, Image, Maps
 from tfpipe.errors import InputError
 from tfpipe.pipeline import RecordKey
-from tfpipe.pipeline.array_pool import ArrayPool
 from tfpipe.records import Feature
 from tfpipe.sources.images import read_image
 from tfpipe.tasks.east.schema import record_size, stored_maps
@@ -71,7 +70,7 @@ class FreshCrops:
         decode_region: RegionDecoder,
     ) -> None:
         self._augmentation, self._geometry, self._sizings = augmentation, geometry, sizings
-        self._cache, self._decode_region, self._pool = cache, decode_region, ArrayPool()
+        self._cache, self._decode_region = cache, decode_region
         self.outputs = _outputs(geometry, augmentation.sizes[0] if len(augmentation.sizes) == 1 else None)
 
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
@@ -80,8 +79,8 @@ class FreshCrops:
         if len(sizes) > 1:
             # From a child generator, so that the size is independent of the first record's crop.
             size = sizes[keys[0].rng().spawn(1)[0].integers(len(sizes))]
-        images = self._pool.empty((len(records), size, size, 3), np.uint8)
-        maps = blank_maps((size, size), self._geometry, (len(records),), self._pool.empty)
+        images = np.empty((len(records), size, size, 3), np.uint8)
+        maps = blank_maps((size, size), self._geometry, (len(records),))
         for record, key, image, *row in zip(records, keys, images, *maps, strict=True):
             photo = self._photo(record, key)
             crop = random_crop(photo, size, key.rng(), self._augmentation, self._sizings[key.source], out=image)
