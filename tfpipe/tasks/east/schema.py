@@ -1,7 +1,7 @@
 """An EAST record (the encoded image, its boxes and its maps), and labelled images read back from such records."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ def read_samples(
     *,
     images: PathLike | None = None,
     format: str | None = None,
-    classes: Sequence[str] | None = None,
+    classes: str | Collection[str] | None = None,
 ) -> Sequence[Sample]:
     """From label files or shards. Of data with splits, the one for this use. The options are `read_labels`'."""
     if splits := find_splits(data):
