@@ -3,12 +3,12 @@
 CRC-32C is computed here, inside the kernels, because a call to google-crc32c for each record would need the GIL.
 """
 
+import platform
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core.registry import cpu_target
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic
 
 from tfpipe._common.jit import compiled, compiled_brief
@@ -76,9 +76,15 @@ def _add_word_by_instruction(_: Any, crc: Any, word: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-# Numba has no public way to ask which processor it compiles for. If this private one changes, the import fails.
-_, _, _processor_features = cpu_target.target_context.codegen().magic_tuple()
-_add_word: Any = _add_word_by_instruction if "+sse4.2" in _processor_features else _add_word_by_table
+def _has_crc_instruction() -> bool:
+    """Whether the processor that Numba compiles for has it, which is this one unless NUMBA_CPU_NAME says otherwise."""
+    if platform.machine() != "x86_64":
+        return False
+    chosen = config.CPU_FEATURES  # type: ignore[attr-defined]
+    return "+sse4.2" in (binding.get_host_cpu_features().flatten() if chosen is None else chosen)
+
+
+_add_word: Any = _add_word_by_instruction if _has_crc_instruction() else _add_word_by_table
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,20 +11,11 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
-from numba import types
-
-from tfpipe._common.jit import compiled
-from tfpipe.records.codec.pointers import Bytes, Integers, address_of
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _REMOTE_REQUESTS = 16
-
-_open: Any = types.ExternalFunction("open", types.intc(types.intp, types.intc))
-_pread: Any = types.ExternalFunction("pread", types.intp(types.intc, types.intp, types.intp, types.int64))
-_close: Any = types.ExternalFunction("close", types.intc(types.intc))
-_READ_ONLY = os.O_RDONLY | os.O_CLOEXEC
 
 
 def is_remote(path: str) -> bool:
@@ -99,10 +91,8 @@ def read_spans(paths: Sequence[str], spans: np.ndarray, out: np.ndarray) -> np.n
     """Reads each of `spans` [n, (path number, offset, size, place in `out`)]. Returns the bytes that each gave."""
     if any(map(is_remote, paths)):
         return np.array(for_each(lambda span: _read_span(paths[span[0]], span, out), spans.tolist(), True), np.int64)
-    names = np.array([os.fsencode(path) + b"\0" for path in paths]).view(np.uint8).reshape(len(paths), -1)
-    delivered = np.zeros(len(spans), np.int64)
-    _read_local_spans(names, spans, out, delivered)
-    # Python repeats a short read, to raise the system's own error if there is one.
+    delivered = np.array(list(_read_local_spans(paths, spans.tolist(), out.data)), np.int64)
+    # One call gives at most 2 GiB, and may stop early for other reasons.
     for short in np.flatnonzero(delivered < spans[:, 2]):
         delivered[short] = _read_span(paths[spans[short, 0]], spans[short].tolist(), out)
     return delivered
@@ -117,20 +107,11 @@ def _read_span(path: str, span: list[int], out: np.ndarray) -> int:
     return len(data)
 
 
-@compiled
-def _read_local_spans(names: Bytes, spans: Integers, out: Bytes, delivered: Integers) -> None:
-    """Calls libc so as to give up the GIL once for all spans. With `os.preadv`, the thread would have to win it back
-    after each span, which takes up to 5 ms while the consumer runs Python."""
-    file = -1
-    for span in range(len(spans)):
-        path = spans[span, 0]
-        if span == 0 or path != spans[span - 1, 0]:
-            if file >= 0:
-                _close(file)
-            file = _open(address_of(names) + path * names.shape[1], _READ_ONLY)
-        delivered[span] = _pread(file, address_of(out) + spans[span, 3], spans[span, 2], spans[span, 1])
-    if file >= 0:
-        _close(file)
+def _read_local_spans(paths: Sequence[str], spans: list[list[int]], out: memoryview) -> Iterator[int]:
+    for path_number, in_one_file in itertools.groupby(spans, key=lambda span: span[0]):
+        with Path(paths[path_number]).open("rb", buffering=0) as file:
+            for _, offset, size, place in in_one_file:
+                yield os.preadv(file.fileno(), [out[place : place + size]], offset)
 
 
 def _remotely(operation: str, path: str) -> Any:
