@@ -1,7 +1,6 @@
 """Quads to the score, geometry and mask maps that EAST is taught (Zhou et al., 2017, section 3.3)."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,19 +42,13 @@ def make_maps(
     return maps
 
 
-def blank_maps(
-    size: tuple[int, int], geometry: Geometry, batch: tuple[int, ...] = (), empty: Callable[..., np.ndarray] = np.empty
-) -> Maps:
-    """The maps of images of this (height, width) that hold no text. `empty(shape, dtype)` allocates them."""
+def blank_maps(size: tuple[int, int], geometry: Geometry, batch: tuple[int, ...] = ()) -> Maps:
+    """The maps of images of this (height, width) that hold no text."""
     if len(size) != 2 or min(size) < 1:
         raise InputError(f"the image size is {size}; it must be (height, width), each at least 1.")
     shape = (*batch, math.ceil(size[0] / STRIDE), math.ceil(size[1] / STRIDE))
     channels = channels_of(geometry)
-    maps = Maps(empty(shape, np.float32), empty((*shape, channels), np.float32), empty(shape, np.float32))
-    maps.score.fill(0)
-    maps.geometry.fill(0)
-    maps.mask.fill(1)
-    return maps
+    return Maps(np.zeros(shape, np.float32), np.zeros((*shape, channels), np.float32), np.ones(shape, np.float32))
 
 
 def channels_of(geometry: Geometry) -> int:

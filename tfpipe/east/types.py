@@ -13,7 +13,6 @@ Quads: TypeAlias = NDArray[np.float32]
 
 Flags: TypeAlias = NDArray[np.bool_]
 FloatArray: TypeAlias = NDArray[np.float32]
-Backbone: TypeAlias = Literal["resnet18", "resnet34", "resnet50"]
 Geometry: TypeAlias = Literal["RBOX", "QUAD"]
 
 GEOMETRY_CHANNELS = {"RBOX": 5, "QUAD": 8}

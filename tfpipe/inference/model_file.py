@@ -14,9 +14,10 @@ from tfpipe._common.output_folder import file_digest
 from tfpipe._common.validation import as_plain, updated
 from tfpipe.east.decode import Decoding
 from tfpipe.east.scaling import Sizing, upgraded
-from tfpipe.east.types import Backbone, Geometry
+from tfpipe.east.types import Geometry
 from tfpipe.errors import InputError
 from tfpipe.estimator import latest_export
+from tfpipe.networks.backbones.table import BackboneName
 
 _PACKAGE = Path(__file__).parents[1]
 # The bundled recipes and models. A wheel carries them inside the package, and a checkout at its root.
@@ -41,7 +42,7 @@ class DamagedModelError(InputError):
 
 @dataclass(frozen=True)
 class ModelDescription:
-    backbone: Backbone = "resnet18"
+    backbone: BackboneName = "resnet18"
     geometry: Geometry = "RBOX"
     sizing: Sizing = Sizing()
     decoding: Decoding = Decoding()

@@ -19,6 +19,7 @@ from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export.float_model import FloatModel
 from tfpipe.inference.model_file import origin_of
 from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter, describe, with_checksum
+from tfpipe.networks.backbones.table import BACKBONES
 from tfpipe.sources.images import find_images, read_image
 
 _quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
@@ -49,7 +50,8 @@ def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
     """The float model as the quantiser takes it, saved at `target`."""
     _quantization.quant_pre_process(source.path, target, skip_symbolic_shape=True)
     model = onnx.load(target)
-    rewrite_stem(model)
+    if BACKBONES[source.description.backbone].has_resnet_stem:
+        rewrite_stem(model)
     describe(model, source.description)
     onnx.save(model, target)
     return model
@@ -57,6 +59,7 @@ def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
 
 def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
     batches = ({"images": image[None]} for image in images)
+    overrides = {"pixels": [_LEVELS]} if BACKBONES[source.description.backbone].has_resnet_stem else {}
     with tempfile.TemporaryDirectory() as folder:
         folded, quantised = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
         model = with_rewritten_stem(source, folded)
@@ -70,7 +73,7 @@ def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,
             activation_type=_quantization.QuantType.QUInt8,
-            extra_options={"TensorQuantOverrides": {"pixels": [_LEVELS]}},
+            extra_options={"TensorQuantOverrides": overrides},
         )
         path.write_bytes(with_checksum(onnx.load(quantised), origin_of(source.path)))
 

@@ -6,7 +6,7 @@ import logging
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from tfpipe.east import scaling
 from tfpipe.east.decode import Decoding, logit, sigmoid
@@ -55,9 +55,7 @@ class EastTask(Task[EastRecipe]):
         has_whole_photos = crops_afresh(training, None)
         # Stored maps of whole photos teach the network only the photos' own scale.
         sizing = scaling.OWN_SIZE if has_whole_photos and not self._crops_afresh else recipe.sizing
-        self._description = ModelDescription(
-            cast(Any, recipe.backbone), _geometry(recipe, training), sizing, _UNCALIBRATED
-        )
+        self._description = ModelDescription(recipe.backbone, _geometry(recipe, training), sizing, _UNCALIBRATED)
         self._validator = Validation(validation)
 
     @classmethod
