@@ -1,3 +1,4 @@
+import importlib
 import itertools
 import math
 import os
@@ -39,6 +40,18 @@ def test_what_a_worker_prints_does_not_get_among_the_results():
 def test_a_worker_that_dies_is_an_error_and_not_a_hang():
     with pytest.raises(TfpipeError, match="ended with status 7"):
         list(map_in_order(os._exit, [7] * 5, 2, processes=True))
+
+
+def test_a_worker_that_dies_half_way_through_sending_a_result_is_an_error_too(tmp_path, monkeypatch):
+    (tmp_path / "dying.py").write_text(
+        "import os\n"
+        "class Fatal:\n"
+        "    def __reduce__(self): os._exit(7)\n"
+        "def result(size): return bytes(size), Fatal()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(TfpipeError, match="ended with status 7"):
+        list(map_in_order(importlib.import_module("dying").result, [1_000_000] * 5, 2, processes=True))
 
 
 def test_workers_need_no_main_guard_and_end_when_their_caller_is_killed(tmp_path):

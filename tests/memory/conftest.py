@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,14 @@ from tfpipe.memory.measure.readings import Reading
 from tfpipe.memory.measure.recording import Recording, RecordingHeader
 
 MIB = 1 << 20
+
+
+@pytest.fixture
+def few_objects():
+    """Hides the objects that exist so far, TensorFlow's among them, since a census takes seconds to count them."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

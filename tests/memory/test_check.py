@@ -15,7 +15,7 @@ from tfpipe.memory import assert_no_leak, check, check_epochs, write_report
 
 
 @pytest.fixture
-def kept():
+def kept(few_objects):
     objects = []
     yield objects
     objects.clear()
@@ -34,7 +34,12 @@ def test_a_planted_leak_is_located_and_its_recording_gives_the_same_report(kept,
     assert "kept: list of" in report.chain
     assert len(kept) * 50_000 < 2 * 200 * 2**20
     assert write_report(tmp_path) == report
-    assert (gc.get_freeze_count(), tracemalloc.is_tracing()) == (0, False)
+    assert not tracemalloc.is_tracing()
+
+
+def test_a_check_leaves_no_objects_hidden_from_the_collector():
+    check(lambda: range(10), seconds=0.05)
+    assert gc.get_freeze_count() == 0
 
 
 def test_assert_no_leak_fails_on_a_leak_and_passes_its_clean_twin(kept):

@@ -14,6 +14,7 @@ PathLike = str | os.PathLike[str]
 
 # `Path` turns the two slashes of a URL into one.
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+_CLUTTER = ("__MACOSX", "@eaDir")
 
 
 def natural_key(name: PathLike) -> list[str | int]:
@@ -76,11 +77,6 @@ def _refuse_url(path: PathLike) -> None:
         raise InputError(f"{path}: is a URL, and tfpipe writes only to local paths; write locally, then copy it there.")
 
 
-# The files in a folder, as a person sees them.
-
-_CLUTTER = ("__MACOSX", "@eaDir")
-
-
 def list_files(folder: PathLike) -> list[Path]:
     """Every file in a folder and below it, in natural order, but for hidden ones and what archivers leave behind."""
     if not os.path.isdir(folder):  # noqa: PTH112
@@ -107,12 +103,9 @@ def _walk(folder: str, above: frozenset[str]) -> Iterator[str]:
             yield entry.path
 
 
-# Writing and removing so that a kill or a power cut leaves nothing half done in sight.
-
-
 @contextlib.contextmanager
 def durable_path(target: Path) -> Iterator[Path]:
-    """`atomic_path`, with the bytes on the disk before the name is, since older copies are removed next."""
+    """`atomic_path` that also survives a power cut: the bytes are on the disk before the rename."""
     with atomic_path(target) as staged:
         yield staged
         for path in filter(Path.is_file, [staged, *staged.rglob("*")]):
@@ -121,4 +114,5 @@ def durable_path(target: Path) -> Iterator[Path]:
 
 
 def discard(folder: Path) -> None:
+    """Removes a folder, hiding it first so that a kill leaves no half of it in sight."""
     shutil.rmtree(folder.replace(folder.with_name(f".{folder.name}.old.partial")))

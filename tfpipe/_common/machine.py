@@ -29,7 +29,8 @@ def memory_limit_bytes() -> int:
 def _cgroup_settings(name: str, controller: str = "") -> Iterator[list[str]]:
     """The words of one setting in this process's group and in each group above it, since all of them bind."""
     lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
-    for _, controllers, group in (line.split(":", 2) for line in lines):
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             own = Path(group.lstrip("/"))
             for folder in (own, *own.parents):
@@ -38,11 +39,8 @@ def _cgroup_settings(name: str, controller: str = "") -> Iterator[list[str]]:
                     yield setting.read_text().split()
 
 
-# The one memory budget. It sizes prefetching and caches, and never changes order.
-
-
 def memory_budget_bytes(memory_mib: float | None = None) -> int:
-    """By default a quarter of what this process may use, which in a container is the container's limit."""
+    """The budget for prefetching and caches: by default a quarter of what this process may use."""
     if memory_mib is None:
         return memory_limit_bytes() // 4
     require_positive("memory_mib", memory_mib)

@@ -1,8 +1,4 @@
-"""One function over many tasks on every core, with the results in order and few of them held at a time.
-
-The processes are plain subprocesses on pipes. Unlike `multiprocessing`'s, they are safe to start beside TensorFlow,
-never run the caller's script again, and end by themselves when the caller is killed.
-"""
+"""One function over many tasks on every core, with the results in order and few of them held at a time."""
 
 import collections
 import contextlib
@@ -10,14 +6,13 @@ import itertools
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-import psutil
+from typing import Generic, Self, TypeVar
 
 from tfpipe._common.machine import usable_cores
 from tfpipe.errors import TfpipeError
@@ -38,7 +33,11 @@ def map_in_order(
         threads = ThreadPoolExecutor(workers)
         stack.callback(threads.shutdown, cancel_futures=True)
         if processes and workers > 1:
-            function = _Processes(function, [stack.enter_context(_worker()) for _ in range(workers)])
+            started = []
+            for _ in range(workers):
+                started.append(stack.enter_context(WorkerProcess(function, _ONE_THREAD)))
+                stack.callback(started[-1].kill)  # Nothing that it is still working on is wanted.
+            function = _on_an_idle_one(started)
         submitted = (threads.submit(function, task) for task in tasks)
         ahead = collections.deque(itertools.islice(submitted, _TASKS_AHEAD_PER_WORKER * workers))
         while ahead:
@@ -47,50 +46,74 @@ def map_in_order(
             yield result
 
 
-class _Processes:
-    """Called like the function, from as many threads as there are workers."""
+class WorkerProcess(Generic[_Task, _Result]):
+    """Called like `function`, which it runs in a new interpreter, one task at a time. Use it in a `with` block.
 
-    def __init__(self, function: Callable[[Any], Any], workers: list[subprocess.Popen]) -> None:
-        self._idle: queue.SimpleQueue[tuple[subprocess.Popen, bytes]] = queue.SimpleQueue()
-        greeting = pickle.dumps(function)
-        for worker in workers:
-            self._idle.put((worker, greeting))
+    It is safe to start beside TensorFlow, never runs the caller's script again, and has pipes of its own, so either
+    side notices when the other is killed. The pools of `multiprocessing` and loky share one pipe: their workers
+    outlive a killed caller, and they can hang if a worker is killed half way through sending a result.
+    """
 
-    def __call__(self, task: Any) -> Any:
-        worker, greeting = self._idle.get()
-        assert worker.stdin is not None
-        assert worker.stdout is not None
+    def __init__(
+        self, function: Callable[[_Task], _Result], environment: Mapping[str, str], *, quiet: bool = False
+    ) -> None:
+        # Sent with the first task, since a write waits for the process to start, and several can start at once.
+        self._unsent = pickle.dumps(function)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if quiet else None,
+            env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(sys.path)},
+            process_group=0,  # Ctrl-C is for the caller alone, which then stops its workers.
+        )
+
+    def __call__(self, task: _Task) -> _Result:
+        tasks, results = self._process.stdin, self._process.stdout
+        assert tasks is not None
+        assert results is not None
+        message, self._unsent = self._unsent + pickle.dumps(task), b""
         try:
-            worker.stdin.write(greeting + pickle.dumps(task))
-            worker.stdin.flush()
-            result, error = pickle.load(worker.stdout)
+            tasks.write(message)
+            tasks.flush()
+            result, error = pickle.load(results)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise TfpipeError(
-                f"a worker process ended with status {worker.wait()}; if it ran out of memory, give the job more "
-                "memory or fewer cores."
+                f"a worker process ended with status {self._process.wait()}; if it ran out of memory, give the job "
+                "more memory or fewer cores."
             ) from None
-        finally:
-            self._idle.put((worker, b""))
         if error is not None:
             raise error
         return result
 
+    def kill(self) -> None:
+        """Also the processes that it has started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # Linux's and macOS's word for "it has ended".
+            os.killpg(self._process.pid, signal.SIGKILL)
 
-@contextlib.contextmanager
-def _worker() -> Generator[subprocess.Popen, None, None]:
-    worker = subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        process_group=0,  # Ctrl-C is for the caller alone, which then stops its workers.
-    )
-    try:
-        yield worker
-    finally:
-        worker.kill()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None:
+            self.kill()
         with contextlib.suppress(BrokenPipeError):
-            worker.__exit__(None, None, None)
+            self._process.__exit__(None, None, None)  # Closes the pipes, which tells the worker to end, and waits.
+
+
+def _on_an_idle_one(workers: Sequence[Callable[[_Task], _Result]]) -> Callable[[_Task], _Result]:
+    idle: queue.SimpleQueue[Callable[[_Task], _Result]] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(task: _Task) -> _Result:
+        worker = idle.get()
+        try:
+            return worker(task)
+        finally:
+            idle.put(worker)
+
+    return run
 
 
 def _serve() -> None:
@@ -101,7 +124,7 @@ def _serve() -> None:
         function = pickle.load(sys.stdin.buffer)
         while True:
             task = pickle.load(sys.stdin.buffer)
-            outcome: tuple[Any, Exception | None]
+            outcome: tuple[object, Exception | None]
             try:
                 outcome = function(task), None
             except Exception as error:
@@ -109,26 +132,3 @@ def _serve() -> None:
                 outcome = None, error
             pickle.dump(outcome, results)
             results.flush()
-
-
-# Ending a process that we started, with its children.
-
-GRACE_SECONDS = 30
-
-
-def stop_tree(started: subprocess.Popen[Any]) -> None:
-    """Asks first, so that a training job can save its checkpoint."""
-    if started.poll() is not None:
-        return
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(started.pid)
-        tree = [root, *root.children(recursive=True)]
-        for member in tree:
-            with contextlib.suppress(psutil.Error):
-                member.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            started.wait(GRACE_SECONDS)
-        for member in tree:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-    started.wait()

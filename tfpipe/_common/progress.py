@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 15
 _LONGEST_SILENCE_SECS = 20
 
 
-class _Pulse(logging.Handler):
+class _Heartbeat(logging.Handler):
     """What the process is doing, innermost last, and when it last logged a line or moved a bar."""
 
     def __init__(self) -> None:
@@ -33,28 +33,28 @@ class _Pulse(logging.Handler):
         while not done.wait(self.shown_at + _LONGEST_SILENCE_SECS - time.monotonic()):
             if (now := time.monotonic()) - self.shown_at >= _LONGEST_SILENCE_SECS:
                 self.shown_at = now
-                for activity in self.activities[-1:]:
+                for activity in self.activities[-1:]:  # A slice, since another thread may just have emptied it.
                     _logger.info("still %s, %s in all", activity, datetime.timedelta(seconds=round(now - started)))
 
 
-_PULSE = _Pulse()
+_HEARTBEAT = _Heartbeat()
 
 
 @contextlib.contextmanager
 def doing(activity: str) -> Iterator[None]:
     """For work that cannot count its progress: a line says "still `activity`" whenever it has long been silent."""
     done = threading.Event()
-    if not _PULSE.activities and _logger.isEnabledFor(logging.INFO):
-        logging.getLogger("tfpipe").addHandler(_PULSE)
-        threading.Thread(target=_PULSE.beat_until, args=(done,), daemon=True).start()
-    _PULSE.activities.append(activity)
+    if not _HEARTBEAT.activities and _logger.isEnabledFor(logging.INFO):
+        logging.getLogger("tfpipe").addHandler(_HEARTBEAT)
+        threading.Thread(target=_HEARTBEAT.beat_until, args=(done,), daemon=True).start()
+    _HEARTBEAT.activities.append(activity)
     try:
         yield
     finally:
-        _PULSE.activities.remove(activity)
+        _HEARTBEAT.activities.remove(activity)
         done.set()
-        if not _PULSE.activities:
-            logging.getLogger("tfpipe").removeHandler(_PULSE)
+        if not _HEARTBEAT.activities:
+            logging.getLogger("tfpipe").removeHandler(_HEARTBEAT)
 
 
 class Advance(Protocol):
@@ -89,7 +89,7 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[Advance]:
         task = bar.add_task(description, total=total, completed=done, note="")
 
         def advance(count: int = 1, note: str = "") -> None:
-            _PULSE.shown_at = time.monotonic()
+            _HEARTBEAT.shown_at = time.monotonic()
             bar.update(task, advance=count, note=note or bar.tasks[0].fields["note"])
 
         yield advance
@@ -110,6 +110,7 @@ class _Lines:
         self._last_line = now
         state = str(self._done)
         if self._total and self._done > self._done_at_start:
-            seconds = (now - self._started) / (self._done - self._done_at_start) * max(self._total - self._done, 0)
+            seconds_each = (now - self._started) / (self._done - self._done_at_start)
+            seconds = seconds_each * max(self._total - self._done, 0)
             state += f"/{self._total}, {datetime.timedelta(seconds=round(seconds))} left"
-        _logger.info("%s %s%s", self._description, state, self._note and f", {self._note}")
+        _logger.info("%s %s%s", self._description, state, f", {self._note}" if self._note else "")

@@ -12,6 +12,9 @@ from typing import Any, TypeVar, get_args
 
 from tfpipe.errors import InputError
 
+_Settings = TypeVar("_Settings")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+
 
 def require(name: str, value: object, holds: bool, expected: str) -> None:
     if not holds:
@@ -45,15 +48,9 @@ def require_between(name: str, value: float, low: float, high: float) -> None:
     require(name, value, low <= value <= high, f"from {low:,} to {high:,}")
 
 
-def require_choice(name: str, value: object, choices: Any) -> None:
+def require_choice(name: str, value: object, choices: object) -> None:
     """`choices` is a `Literal`."""
     require(name, value, value in get_args(choices), "one of " + ", ".join(get_args(choices)))
-
-
-# Frozen dataclasses of settings from and to the plain values that TOML and JSON hold.
-
-_Settings = TypeVar("_Settings")
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 
 
 def updated(settings: _Settings, values: Mapping[str, Any], section: str = "") -> _Settings:

@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
@@ -24,7 +23,9 @@ _logger = logging.getLogger(__name__)
 
 REBUILDING = "building the pipeline again each epoch"
 # A part of the pipeline runs until the leak, were it there, would have grown by this much.
-_MIB_TO_SEE, _SHORTEST_PART_SECONDS = 4, 1.5
+_MIB_TO_SEE = 4
+_SHORTEST_PART_SECONDS = 1.5
+_SHORTEST_GAP_SECONDS = 0.2
 
 
 def check(
@@ -47,18 +48,24 @@ def check(
     path = None if out is None else recording_in(out)
     recorder = Recorder(name, path)
     with contextlib.closing(Steps(make_iterable, name)) as steps:
-        may_be_rebuilt = _run_and_locate(steps, recorder, caps)
-    if may_be_rebuilt and (rebuilds := _try_rebuilding(steps, caps)):
+        is_building_unchecked = _run_and_locate(steps, recorder, caps)
+    if is_building_unchecked and (rebuilds := _try_rebuilding(steps, caps)):
         recorder = rebuilds
         if path:
             append_recording(path, recorder.recording)
     return write_report(path) if path else judge(recorder.recording)
 
 
-def assert_no_leak(make_iterable: Factory, **options: Any) -> Report:
+def assert_no_leak(
+    make_iterable: Factory,
+    *,
+    seconds: float = Caps.seconds,
+    memory_mib: float = Caps.memory_mib,
+    out: PathLike | None = None,
+) -> Report:
     """`check` for tests: raises AssertionError with the report on a leak, and where it cannot tell."""
     __tracebackhide__ = True
-    report = check(make_iterable, **options)
+    report = check(make_iterable, seconds=seconds, memory_mib=memory_mib, out=out)
     if report.verdict == "leak":
         raise AssertionError(str(report))
     if report.verdict == "inconclusive":
@@ -67,9 +74,9 @@ def assert_no_leak(make_iterable: Factory, **options: Any) -> Report:
 
 
 def _run_and_locate(steps: Steps, recorder: Recorder, caps: Caps) -> bool:
-    """Whether the run found no leak but saw too few epochs to clear the building of the pipeline."""
+    """Records the run and its findings. True if it saw no leak, but too few epochs to rule out one in building."""
     is_tf_data = is_dataset(steps.build())
-    # Packed now, since afterwards the factory may hold all that it has leaked.
+    # Pickled now, since afterwards the factory may hold all that it has leaked.
     packed = stage_search.pack(steps.make_iterable) if is_tf_data else None
     # An iterator that is dropped half way may leave threads behind that a whole epoch would not.
     is_reusable = not isinstance(steps.iterable, Iterator) and not is_endless(steps.iterable)
@@ -83,9 +90,7 @@ def _run_and_locate(steps: Steps, recorder: Recorder, caps: Caps) -> bool:
     recorder.add(findings)
     report = judge(recorder.recording)
     if report.verdict == "leak":
-        mib_a_second = max(report.mib_per_hour.value / 3600 if report.mib_per_hour else 0, 1e-9)
-        seconds = min(max(_MIB_TO_SEE / mib_a_second, _SHORTEST_PART_SECONDS), trial.seconds)
-        seconds = _SHORTEST_PART_SECONDS if report.handles_per_hour else seconds
+        seconds = _seconds_to_see(report, longest=trial.seconds)
         if is_tf_data:
             recorder.add(_with_stage(findings, steps, caps, seconds, packed))
         elif is_reusable and steps.epoch and not stage_search.leaks_when_built_once(steps.build(), caps, seconds):
@@ -93,8 +98,19 @@ def _run_and_locate(steps: Steps, recorder: Recorder, caps: Caps) -> bool:
     return False
 
 
+def _seconds_to_see(leak: Report, longest: float) -> float:
+    """How long a part of the pipeline must run to show this leak."""
+    if leak.handles_per_hour:
+        return _SHORTEST_PART_SECONDS
+    if leak.mib_per_hour is None or leak.mib_per_hour.value <= 0:
+        return longest
+    needed = _MIB_TO_SEE / leak.mib_per_hour.value * 3600
+    return min(max(needed, _SHORTEST_PART_SECONDS), longest)
+
+
 def _run_until_clear(trial: Trial) -> Findings | None:
     """What holds the growth, or None where there is no leak."""
+    # A second run follows only if the growth turns out to be a buffer's, to see whether it fills.
     for to_a_cap in (False, True):
         is_leak = trial.run(to_a_cap=to_a_cap) == "leak"
         trial.recorder.add(Findings(hit_memory_cap=trial.hit_memory_cap))
@@ -122,7 +138,7 @@ def _with_stage(findings: Findings, steps: Steps, caps: Caps, seconds: float, pa
 
 
 def _try_rebuilding(steps: Steps, caps: Caps) -> Recorder | None:
-    """Epochs of one step each show in seconds what whole epochs would take hours to. The recorder, unless cleared."""
+    """Looks for a leak in building the pipeline, with epochs of one step. Returns its recorder, or None if clean."""
     name = f"{steps.name}, built again for each step,"
     recorder = Recorder(name, None)
     with contextlib.closing(Steps(lambda: itertools.islice(steps.make_iterable(), 1), name)) as builds:
@@ -139,13 +155,11 @@ def _try_rebuilding(steps: Steps, caps: Caps) -> Recorder | None:
     return recorder
 
 
-# Iterates readers for a set number of epochs, and counts memory and objects after each.
-
-_SHORTEST_GAP_SECONDS = 0.2
-
-
 def check_epochs(factories: Mapping[str, Factory], epochs: int, out: PathLike) -> Report:
-    """Each epoch builds every iterable anew and runs it to its end. The recording, picture and page go into `out`."""
+    """Builds every iterable anew for each epoch, runs it to its end, and then counts memory and objects.
+
+    The recording, picture and page go into `out`.
+    """
     if epochs < 1 or not factories:
         raise InputError(f"found {epochs} epochs of {len(factories)} readers; give at least one of each.")
     path = recording_in(out)

@@ -12,10 +12,9 @@ from dataclasses import replace
 import psutil
 
 from tfpipe._common.files import PathLike
-from tfpipe._common.parallel import GRACE_SECONDS, stop_tree
 from tfpipe.errors import InputError
 from tfpipe.memory.judge.verdict import decide, judge
-from tfpipe.memory.measure.readings import read_from_outside
+from tfpipe.memory.measure.readings import process_tree, read_from_outside
 from tfpipe.memory.measure.recording import Recorder
 from tfpipe.memory.report.files import recording_in, write_report
 from tfpipe.memory.report.report import Note, Report
@@ -26,6 +25,7 @@ _logger = logging.getLogger(__name__)
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 25, 600
 _SHORTEST_GAP_SECONDS = 0.05
 _SHARE_OF_TIME = 0.02
+_GRACE_SECONDS = 30
 _STDERR = 2
 
 
@@ -81,13 +81,30 @@ def _run(words: Sequence[str], recorder: Recorder, seconds: float, keep_stdout: 
     except KeyboardInterrupt:
         # The terminal has interrupted the command too, and a second signal could cut its last checkpoint short.
         with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            command.wait(GRACE_SECONDS)
+            command.wait(_GRACE_SECONDS)
         return None
     except OSError as error:
         _logger.warning("Memory is no longer watched: %s", error)
         return command.wait()
     finally:
-        stop_tree(command)
+        _stop_with_children(command)
+
+
+def _stop_with_children(command: subprocess.Popen[bytes]) -> None:
+    """Asks first, so that a training job can save its checkpoint."""
+    if command.poll() is not None:
+        return
+    with contextlib.suppress(psutil.Error):
+        tree = process_tree(psutil.Process(command.pid))
+        for member in tree:
+            with contextlib.suppress(psutil.Error):
+                member.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            command.wait(_GRACE_SECONDS)
+        for member in tree:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+    command.wait()
 
 
 def _record(recorder: Recorder, process: psutil.Process, seconds: float, until_clear: bool) -> None:
@@ -103,7 +120,8 @@ def _record(recorder: Recorder, process: psutil.Process, seconds: float, until_c
                 verdict, growth = decide(recorder.recording.readings)
                 if until_clear and verdict != "inconclusive":
                     return
-                if has_warned := growth is not None and growth.is_worrying:
+                if growth is not None and growth.is_worrying:
+                    has_warned = True
                     _logger.warning("So far, %s", judge(recorder.recording))
             gap = max(recorder.gap_seconds, _SHORTEST_GAP_SECONDS, (time.thread_time() - started) / _SHARE_OF_TIME)
             due = min(recorder.seconds + gap, seconds)

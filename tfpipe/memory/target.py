@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from tfpipe._common.files import real_path
 from tfpipe.errors import InputError
@@ -23,7 +23,7 @@ class Target:
         if not self.path.is_file() or self.path.suffix != ".py":
             raise InputError(f"{file}: no such Python file; write FILE.py:FUNCTION.")
 
-    def __call__(self) -> Iterable[Any]:
+    def __call__(self) -> Iterable[object]:
         module = self._module()
         function = getattr(module, self.__name__, None)
         if not callable(function):
@@ -41,7 +41,7 @@ class Target:
         place = f"{self.path}:{lines[-1]}" if lines else f"while checking {self.__name__}"
         return f"{place}: {type(error).__name__}: {error}"
 
-    def _module(self) -> Any:
+    def _module(self) -> ModuleType:
         # Under its own name where that is free, so that worker processes can import it.
         for name in (self.path.stem, f"{self.path.stem}_under_check"):
             if getattr(sys.modules.get(name), "__file__", None) == str(self.path):

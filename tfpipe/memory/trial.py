@@ -15,14 +15,27 @@ from tfpipe.memory.measure.readings import Reading
 from tfpipe.memory.measure.recording import Recorder
 from tfpipe.memory.report.report import Verdict
 
-# An iterable's elements as one endless count of steps, built again for each epoch.
-
 Factory = Callable[[], Iterable[Any]]
 
 _END = object()
+# Readings also follow the step count, or a fast leak of files would reach the system's limit between two of them.
+_STEP_SPACING = 1.12
+_TIME_SPACING = 1 / 40
+_LONGEST_GAP_SECONDS = 0.3
+_FEWEST_READINGS = 9
+_MOST_THREADS, _MOST_FILES = 512, 4096
+# A census needs this much for each object, which the memory cap must leave room for.
+_CENSUS_BYTES_A_BLOCK = 150
+_SHARE_OF_ROOM = 0.25
+# A buffer that is filling cannot be told from a leak until it is full, but few hold this many passes over its data.
+_EPOCHS_FOR_LEAK, _STEPS_FOR_LEAK = 10, 10_000
+EPOCHS_FOR_STEADY = 6
+_SHORTEST_SECONDS = 4.0
 
 
 class Steps:
+    """An iterable's elements as one endless count of steps. It is built again for each epoch."""
+
     def __init__(self, make_iterable: Factory, name: str) -> None:
         self.make_iterable, self.name = make_iterable, name
         self.step = self.epoch = self._epoch_start = 0
@@ -57,26 +70,11 @@ class Steps:
         self.iterable = self.iterator = None
 
 
-def known_length(iterable: object) -> int | None:
+def _known_length(iterable: object) -> int | None:
     # tf.data has __len__, and raises TypeError where the length is unknown or infinite.
     with contextlib.suppress(TypeError, NotImplementedError, OverflowError):
         return len(iterable) if isinstance(iterable, Sized) else None
     return None
-
-
-# The trial.
-
-# Readings also follow the step count, or a fast leak of files would reach the system's limit between two of them.
-_STEP_SPACING, _TIME_SPACING, _LONGEST_GAP_SECONDS = 1.12, 1 / 40, 0.3
-_FEWEST_READINGS = 9
-_MOST_THREADS, _MOST_FILES = 512, 4096
-# A census needs this much for each object, which the memory cap must leave room for.
-_CENSUS_BYTES_A_BLOCK = 150
-_SHARE_OF_ROOM = 0.25
-# A buffer that is filling cannot be told from a leak until it is full, but few hold this many passes over its data.
-_EPOCHS_FOR_LEAK, _STEPS_FOR_LEAK = 10, 10_000
-EPOCHS_FOR_STEADY = 6
-_SHORTEST_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ class Trial:
     def __init__(self, steps: Steps, recorder: Recorder, caps: Caps, verdict_after: float | None = None) -> None:
         self.steps, self.recorder, self._caps, self._verdict_after = steps, recorder, caps, verdict_after
         self.hit_memory_cap = self.hit_time_cap = False
-        self._length = known_length(steps.build())
+        self._length = _known_length(steps.build())
         recorder.read(steps.step, steps.epoch)
         steps.advance()
         self._first = recorder.read(steps.step, steps.epoch)
@@ -128,7 +126,9 @@ class Trial:
             if not (is_epoch_end_due if ended else steps.step >= due_step or time.monotonic() >= due):
                 continue
             started = time.thread_time()
-            yield self.recorder.read(steps.step, steps.epoch - ended, epoch_end=ended, collect=True)
+            epoch = steps.epoch - 1 if ended else steps.epoch
+            yield self.recorder.read(steps.step, epoch, epoch_end=ended, collect=True)
+            # The end of each early epoch is read, and later only that of an epoch in which a reading was due.
             is_epoch_end_due = not ended or steps.epoch < 2 * _EPOCHS_FOR_LEAK
             gap = min(self.seconds * _TIME_SPACING, _LONGEST_GAP_SECONDS)
             due = time.monotonic() + max(gap, 2 * (time.thread_time() - started))
@@ -144,7 +144,8 @@ class Trial:
             return False
         # What leaks once an epoch shows only after several, so wait for them where they fit in the time.
         length = self._length or (step / epoch if epoch else math.inf)
-        return epoch >= EPOCHS_FOR_STEADY or EPOCHS_FOR_STEADY * length > step / self.seconds * self._caps.seconds
+        steps_within_cap = step / self.seconds * self._caps.seconds
+        return epoch >= EPOCHS_FOR_STEADY or EPOCHS_FOR_STEADY * length > steps_within_cap
 
     def _is_over_memory_cap(self, reading: Reading) -> bool:
         first, header = self._first, self.recorder.recording.header

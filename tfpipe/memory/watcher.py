@@ -17,11 +17,11 @@ from tfpipe.memory.report.report import Report
 _logger = logging.getLogger(__name__)
 
 _SHARE_OF_TIME = 0.01
-_GLANCE_SECONDS = 0.05
+_SECONDS_BETWEEN_RSS_CHECKS = 0.05
 _NEW_HIGH_BYTES, _NEW_HIGH_SHARE = 16 * MIB, 0.02
-# What a trim hands back, the next step has to ask for again.
+# Pages that a reading's `malloc_trim` returns to the system are faulted in again, which counts as its cost.
 _PAGED_IN_BYTES_A_SECOND = 1024 * MIB
-# A short run needs its first readings more than it needs the tenth of a second that they cost.
+# Readings are not rationed until they have cost this much, so that a short run has some.
 _FREE_SECONDS = 0.1
 # The warning waits until the leak has lasted this much longer than it had when it was first suspected.
 _CONFIRMATION = 1.25
@@ -37,7 +37,7 @@ class Watcher:
         self._name, self._warm_up_steps = name, warm_up_steps
         self._step = 0
         self._epoch: int | None = None
-        self._glance_due = self._reading_due = 0.0
+        self._rss_due = self._reading_due = 0.0
         self._highest_rss = 0
         self._free_seconds = _FREE_SECONDS
         self._suspected_after: int | None = None
@@ -50,8 +50,8 @@ class Watcher:
     def step(self, step: int | None = None, epoch: int | None = None) -> None:
         self._step = self._step + 1 if step is None else step
         self._epoch = epoch
-        if time.monotonic() >= self._glance_due:
-            self._glance()
+        if time.monotonic() >= self._rss_due:
+            self._check_rss()
 
     def report(self) -> Report:
         if self._recorder:
@@ -60,7 +60,7 @@ class Watcher:
         return Report(self._name, "inconclusive")
 
     def close(self) -> Report:
-        self._glance_due = math.inf
+        self._rss_due = math.inf
         return self.report()
 
     def __enter__(self) -> Self:
@@ -69,10 +69,10 @@ class Watcher:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _glance(self) -> None:
+    def _check_rss(self) -> None:
         """RSS alone costs microseconds. A new high brings the next reading forward, so that no leak outruns them."""
         with self._failing_quietly():
-            self._glance_due = time.monotonic() + _GLANCE_SECONDS
+            self._rss_due = time.monotonic() + _SECONDS_BETWEEN_RSS_CHECKS
             rss = own_rss()
             is_new_high = rss > self._highest_rss + max(_NEW_HIGH_BYTES, _NEW_HIGH_SHARE * self._highest_rss)
             if self._recorder and (is_new_high or time.monotonic() >= self._reading_due):
@@ -124,5 +124,5 @@ class Watcher:
         try:
             yield
         except Exception as error:
-            self._glance_due = math.inf
+            self._rss_due = math.inf
             _logger.warning("Memory is no longer watched: %s", error)

@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 
+from tfpipe.memory.locate import holders
 from tfpipe.memory.locate.holders import find_bound, find_chain
 from tfpipe.memory.measure import readings
 from tfpipe.memory.measure.objects import count_objects, live_objects
@@ -21,6 +22,14 @@ from tfpipe.memory.measure.readings import read_from_inside, read_from_outside
 from tfpipe.memory.measure.recording import Recorder
 
 MIB = 1 << 20
+
+pytestmark = pytest.mark.usefixtures("few_objects")
+
+
+@pytest.fixture
+def no_modules(monkeypatch):
+    """A chain is then sought from the named roots alone, which spares a walk through every library."""
+    monkeypatch.setattr(holders, "sys", SimpleNamespace(modules={}))
 
 
 @pytest.mark.skipif(readings.read_heap() is None, reason="needs glibc's malloc")
@@ -110,7 +119,7 @@ def test_the_recorder_keeps_a_bounded_spread_of_readings(recording_of):
     assert max(np.diff(steps)) <= 50
 
 
-def test_a_chain_names_attributes_keys_and_closures():
+def test_a_chain_names_attributes_keys_and_closures(no_modules):
     def make():
         logger = SimpleNamespace(history={"images": [bytearray(10) for _ in range(3)]})
         return lambda: logger
@@ -120,7 +129,7 @@ def test_a_chain_names_attributes_keys_and_closures():
     assert text == "root -> logger: SimpleNamespace -> history: dict of 1 -> 'images': list of 3 -> bytearray"
 
 
-def test_a_long_linked_list_is_counted_whole_and_its_chain_is_cut_short():
+def test_a_long_linked_list_is_counted_whole_and_its_chain_is_cut_short(no_modules):
     last = head = bytearray(1)
     for _ in range(50_000):
         head = (head,)

@@ -1,4 +1,4 @@
-"""Which of a recording's series grow in the later part of the run. The thresholds are all here."""
+"""Which of a recording's series grow in the later part of the run, and the thresholds by which growth counts."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,34 @@ from numpy.typing import NDArray
 
 from tfpipe.memory.measure.readings import Reading
 
-# The trend of one series' floor. Prefetch queues, garbage and sawtooth patterns only ever add to a floor.
-
 Series = NDArray[np.float64]
 
-FEWEST_POINTS = 4
+_FEWEST_POINTS = 4
 _WINDOWS = 7
 # Student's t for a 95% interval, by degrees of freedom.
 _T95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57}
-_SLOWING = 0.75
-_STALLED = 0.4
+# Growth is slowing if its last slope is under this share of its first, or under that share of its mean.
+_SLOWING, _STALLED = 0.75, 0.4
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = ("heap", "held", "python_blocks", "gpu")
+COUNTS = ("threads", "files")
+
+_FEWEST_READINGS = 7
+# The least growth that counts. The heap is exact to the byte; RSS moves in pages, and with thread stacks.
+_LEAST = {"heap": 256 * KIB, "python_blocks": 256 * KIB, "held": 4 * MIB, "gpu": 4 * MIB, "threads": 8, "files": 8}
+_LEAST_BYTES_A_STEP = 4
+_LEAST_BYTES_A_SECOND = 16 * MIB / 3600
+_LEAST_SHARE_OF_HELD = 0.01
+# TensorFlow keeps 1 to 2 kB for good for each iterator that it makes.
+_TENSORFLOW_BYTES_AN_EPOCH = 8 * KIB
+# Python counts its small blocks but does not weigh them; this is the smallest that holds an object.
+_BYTES_A_BLOCK = 32
+_WORRYING_BYTES = 16 * MIB
+# Uneven growth up to this much is noise.
+_NOISE_BYTES, _NOISE_SHARE = 8 * MIB, 0.03
+# A run may end early as steady once it has ruled out this much.
+_RESOLUTION_BYTES_A_STEP = 256
 
 
 @dataclass(frozen=True)
@@ -38,7 +56,10 @@ class Trend:
 
 
 def fit_trend(x: Series, y: Series) -> Trend:
-    """`x` rises strictly and has at least FEWEST_POINTS values."""
+    """The trend of a series' floor, which prefetch queues, garbage and sawtooth patterns do not move.
+
+    `x` rises strictly and has at least `_FEWEST_POINTS` values.
+    """
     span = float(x[-1] - x[0])
     x, y = _floors((x - x[0]) / span, y - y[0])
     slope, margin = _leading_coefficient(x, y, degree=1)
@@ -61,29 +82,6 @@ def _floors(x: Series, y: Series) -> tuple[Series, Series]:
 def _leading_coefficient(x: Series, y: Series, degree: int) -> tuple[float, float]:
     coefficients, covariance = np.polyfit(x, y, degree, cov=True)
     return float(coefficients[0]), _T95[len(x) - degree - 1] * float(np.sqrt(abs(covariance[0, 0])))
-
-
-# Growth, and the thresholds by which it counts.
-
-KIB, MIB = 1 << 10, 1 << 20
-SIZES = ("heap", "held", "python_blocks", "gpu")
-COUNTS = ("threads", "files")
-
-_FEWEST_READINGS = 7
-# The least growth that counts. The heap is exact to the byte; RSS moves in pages, and with thread stacks.
-_LEAST = {"heap": 256 * KIB, "python_blocks": 256 * KIB, "held": 4 * MIB, "gpu": 4 * MIB, "threads": 8, "files": 8}
-_LEAST_BYTES_A_STEP = 4
-_LEAST_BYTES_A_SECOND = 16 * MIB / 3600
-_LEAST_SHARE_OF_HELD = 0.01
-# TensorFlow keeps 1 to 2 kB for good for each iterator that it makes.
-_TENSORFLOW_BYTES_AN_EPOCH = 8 * KIB
-# Python counts its small blocks but does not weigh them; this is the smallest that holds an object.
-_BYTES_A_BLOCK = 32
-_WORRYING_BYTES = 16 * MIB
-# Uneven growth up to this much is noise.
-_NOISE_BYTES, _NOISE_SHARE = 8 * MIB, 0.03
-# A run may end early as steady once it has ruled out this much.
-_RESOLUTION_BYTES_A_STEP = 256
 
 
 @dataclass(frozen=True)
@@ -112,12 +110,7 @@ class Growth:
     @property
     def is_settled(self) -> bool:
         """Flat, and so precisely that running on would tell no more."""
-        return not any(map(self.has_grown, self.trends)) and all(
-            trend.slope + trend.margin <= _RESOLUTION_BYTES_A_STEP + self._tensorflow_bytes / trend.span
-            if name in SIZES
-            else not trend.is_linear
-            for name, trend in self.trends.items()
-        )
+        return all(not self.has_grown(name) and self._rules_out_a_leak(name) for name in self.trends)
 
     @property
     def is_fragmenting(self) -> bool:
@@ -135,6 +128,12 @@ class Growth:
 
     def has_grown(self, name: str) -> bool:
         return self.trends[name].growth >= self._least(name) and not (name == "held" and self.is_fragmenting)
+
+    def _rules_out_a_leak(self, name: str) -> bool:
+        trend = self.trends[name]
+        if name in COUNTS:
+            return not trend.is_linear
+        return trend.slope + trend.margin <= _RESOLUTION_BYTES_A_STEP + self._tensorflow_bytes / trend.span
 
     def _least(self, name: str) -> float:
         if name in COUNTS:
@@ -155,7 +154,8 @@ class Growth:
 
 def measure_growth(readings: list[Reading], share: float = 0.5) -> Growth | None:
     """Over the last `share` of the run; None while there are too few readings."""
-    readings = list({_position(reading): reading for reading in readings}.values())
+    last_at_each_position = {_position(reading): reading for reading in readings}
+    readings = list(last_at_each_position.values())
     late = _late_epoch_ends(readings, share) or _last(readings, share, _FEWEST_READINGS)
     if not late:
         return None
@@ -178,7 +178,7 @@ def _position(reading: Reading) -> float:
 
 def _late_epoch_ends(readings: list[Reading], share: float) -> list[Reading]:
     """Between epochs nothing is in flight, and what grows once an epoch lies on a line instead of a staircase."""
-    return _last([reading for reading in readings if reading.epoch_end], share, FEWEST_POINTS)
+    return _last([reading for reading in readings if reading.epoch_end], share, _FEWEST_POINTS)
 
 
 def _last(readings: list[Reading], share: float, fewest: int) -> list[Reading]:

@@ -1,5 +1,6 @@
 """From a recording to a verdict. It reads nothing but the recording, so a saved one is judged as the live one was."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +19,9 @@ _TENSOR_OVERHEAD = 3
 _FEWEST_OBJECTS, _FEWEST_BYTES = 8, 1 << 16
 _HANDLES_IN_1000_STEPS = 500
 _TYPES_SHOWN = 3
+_WORTH_NAMING_BYTES = 16 * MIB
+# Warm-up comes in a few jumps; a buffer or a cache fills bit by bit.
+_WARM_UP_JUMPS = 3
 
 
 def judge(recording: Recording) -> Report:
@@ -44,7 +48,7 @@ def judge(recording: Recording) -> Report:
         types=_growing_types(recording.censuses, kind) if leak else (),
         line=findings.line if leak else None,
         chain=findings.chain if leak else None,
-        notes=(*describe_look_alikes(readings, verdict, growth, findings), *describe_blind_spots(readings, verdict)),
+        notes=(*_look_alikes(readings, verdict, growth, findings), *_blind_spots(readings, verdict)),
         epochs=_epoch_rows(recording),
     )
 
@@ -54,7 +58,8 @@ def judged_readings(recording: Recording) -> list[Reading]:
     if readings and readings[0].step is None:
         # Seen from outside, a process that is ending gives its memory back, which says nothing about its run.
         ending = [reading for reading in readings if reading.seconds >= 0.9 * readings[-1].seconds]
-        return readings[: readings.index(max(reversed(ending), key=lambda reading: reading.held)) + 1]
+        last_peak = max(reversed(ending), key=lambda reading: reading.held)
+        return readings[: readings.index(last_peak) + 1]
     return readings
 
 
@@ -100,7 +105,7 @@ def _kind(leak: Growth, censuses: list[Census]) -> Kind | None:
 
 
 def _pace(growth: Growth) -> float:
-    """Units of x a second."""
+    """Steps a second, or 1 for a process that is seen from outside, whose trends are by the second."""
     return growth.leading.span / max(growth.readings[-1].seconds - growth.readings[0].seconds, 1e-3)
 
 
@@ -145,7 +150,8 @@ def _epoch_rows(recording: Recording) -> tuple[EpochRow, ...]:
     if [census.step for census in recording.censuses] != list(ends):
         return ()
     rows = []
-    for before, census in zip(recording.censuses[:1] + recording.censuses, recording.censuses, strict=False):
+    # The first epoch is compared with itself.
+    for before, census in itertools.pairwise(recording.censuses[:1] + recording.censuses):
         grown = {name: objects - before.growth.get(name, [0])[0] for name, (objects, _) in census.growth.items()}
         reading = ends[census.step]
         rows.append(
@@ -162,16 +168,10 @@ def _epoch_rows(recording: Recording) -> tuple[EpochRow, ...]:
     return tuple(rows)
 
 
-# Names what looks like a leak and is not, and what the readings at hand could not tell apart.
-
-_WORTH_NAMING_BYTES = 16 * MIB
-# Warm-up comes in a few jumps; a buffer or a cache fills bit by bit.
-_WARM_UP_JUMPS = 3
-
-
-def describe_look_alikes(
+def _look_alikes(
     readings: list[Reading], verdict: Verdict, growth: Growth | None, findings: Findings
 ) -> Iterator[Note]:
+    """Notes on what looks like a leak and is not."""
     if growth is None:
         yield Note("too-short", "The run was too short to judge: it needs 8 readings or 5 epochs. Let it run longer.")
         return
@@ -198,7 +198,8 @@ def describe_look_alikes(
         )
 
 
-def describe_blind_spots(readings: list[Reading], verdict: Verdict) -> Iterator[Note]:
+def _blind_spots(readings: list[Reading], verdict: Verdict) -> Iterator[Note]:
+    """Notes on what these readings cannot tell apart."""
     if readings and readings[-1].step is None and verdict != "steady":
         yield Note(
             "unseen",

@@ -28,6 +28,11 @@ _TRACED_SECONDS, _TRACED_FRAMES = 0.4, 12
 _TARGETS = 32
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _OWN_FOLDER = str(Path(__file__).parents[1])
+_LONGEST_CHAIN = 9
+_LONGEST_KEY = 40
+
+Chain = list[Any]
+"""The objects that keep one alive, each referring to the next."""
 
 
 def find_holder(trial: Trial) -> Findings:
@@ -37,7 +42,7 @@ def find_holder(trial: Trial) -> Findings:
     _run_on(trial, 0)
     found = live_objects()
     recorder.count_objects(steps.step, steps.epoch, found)
-    old = np.fromiter(map(id, found), np.uintp, len(found))
+    old = _addresses(found)
     del found
     _run_on(trial, max(_SHARE_OF_RUN * steps.step, _fewest_steps(trial)))
     found = live_objects()
@@ -47,7 +52,7 @@ def find_holder(trial: Trial) -> Findings:
         return Findings()
     leader = report.types[0].name
     found = [each for each in found if type(each).__name__ == leader]
-    new = list(itertools.compress(found, ~np.isin(np.fromiter(map(id, found), np.uintp, len(found)), old)))
+    new = list(itertools.compress(found, ~np.isin(_addresses(found), old)))
     targets = new[:: max(len(new) // _TARGETS, 1)]
     # Where new objects do not explain their type's growth, an old one swells: the largest.
     grown_bytes = recorder.recording.censuses[-1].growth[leader][1]
@@ -82,6 +87,11 @@ def find_line(trial: Trial) -> str | None:
     return f"{frame.filename}:{frame.lineno}: {linecache.getline(frame.filename, frame.lineno).strip()}"
 
 
+def _addresses(objects: list[object]) -> np.ndarray:
+    """As an array, which neither keeps the objects alive nor adds any to the next census."""
+    return np.fromiter(map(id, objects), np.uintp, len(objects))
+
+
 def _fewest_steps(trial: Trial) -> int:
     """Fewer still where a few steps filled the memory cap."""
     return min(_FEWEST_STEPS, trial.steps.step // 8 + 1)
@@ -114,21 +124,13 @@ def _traced_bytes_by_line() -> Counter[tracemalloc.Frame]:
     sizes: Counter[tracemalloc.Frame] = Counter()
     for statistic in tracemalloc.take_snapshot().statistics("traceback"):
         frames = list(reversed(statistic.traceback))
-        # Of this package's frames, only those in steps.py lead into the pipeline.
+        # Of this package's frames, only those in the file of `Steps` lead into the pipeline.
         ours = next((frame for frame in frames if frame.filename.startswith(_OWN_FOLDER)), None)
         frames = frames[: frames.index(ours)] if ours else frames
         if frames and (ours is None or ours.filename == inspect.getfile(Steps)):
             users = (frame for frame in frames if not frame.filename.startswith((*_LIBRARY_FOLDERS, "<frozen")))
             sizes[next(users, frames[0])] += statistic.size
     return sizes
-
-
-# The chain of references that keeps objects alive, as a line of text.
-
-Chain = list[Any]
-
-_LONGEST_CHAIN = 9
-_LONGEST_KEY = 40
 
 
 def find_chain(targets: list[Any], roots: Mapping[str, object]) -> tuple[str, Chain] | None:
@@ -142,7 +144,8 @@ def find_chain(targets: list[Any], roots: Mapping[str, object]) -> tuple[str, Ch
     if not chains:
         return None
     shapes = [tuple(map(type, chain)) for chain in chains]
-    chain = chains[shapes.index(collections.Counter(shapes).most_common(1)[0][0])]
+    ((commonest, _),) = Counter(shapes).most_common(1)
+    chain = chains[shapes.index(commonest)]
     links = [names[id(chain[0])], *itertools.islice(_describe_links(chain), _LONGEST_CHAIN)]
     if len(links) > _LONGEST_CHAIN:
         links[-2:] = ["...", type(chain[-1]).__name__]
@@ -166,7 +169,7 @@ def find_bound(chain: Chain) -> tuple[str, int, int] | None:
 
 def _shortest_chains(level: list[Any], wanted: set[int]) -> Iterator[Chain]:
     parents: dict[int, Any] = dict.fromkeys(map(id, level))
-    # Half of them settle the vote; the rest may be unreachable, and cost a walk of everything.
+    # Half of the targets are enough to tell the commonest chain. The rest may be unreachable, which takes a full walk.
     missing = (len(wanted) + 1) // 2
     while level and missing > 0:
         reached = []
@@ -188,7 +191,7 @@ def _describe_links(chain: Chain) -> Iterator[str]:
     owner = chain[0]
     for link in chain[1:]:
         # An object's __dict__ and a function's cells are how Python stores a name, not places that the user made.
-        if link is not chain[-1] and _is_plumbing(link, owner):
+        if link is not chain[-1] and _only_stores_names(link, owner):
             continue
         kind = type(link).__name__
         if isinstance(link, list | dict | set | collections.deque):
@@ -198,7 +201,7 @@ def _describe_links(chain: Chain) -> Iterator[str]:
         owner = link
 
 
-def _is_plumbing(link: object, owner: object) -> bool:
+def _only_stores_names(link: object, owner: object) -> bool:
     if isinstance(owner, types.FunctionType) and (link is owner.__closure__ or link is owner.__defaults__):
         return True
     if isinstance(owner, type):

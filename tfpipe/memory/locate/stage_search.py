@@ -1,22 +1,20 @@
 """Finds the stage of a tf.data pipeline that leaks, by bisecting over its prefixes, each in a fresh process."""
 
+import bisect
 import concurrent.futures
 import contextlib
+import functools
 import logging
 import multiprocessing
-import os
 import pickle
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
-from tfpipe._common.parallel import stop_tree
+from tfpipe._common.parallel import WorkerProcess
 from tfpipe.memory.measure.recording import Recorder
 from tfpipe.memory.measure.tensorflow_internals import list_stages
 from tfpipe.memory.trial import Caps, Factory, Steps, Trial
@@ -36,27 +34,40 @@ class Search:
     seconds_each: float
 
     def run(self, leaks: Callable[[int, float], bool]) -> int | None:
-        """The first leaking stage, or None where the whole pipeline is clean once it is built only once."""
+        """The first leaking stage, or None where the whole pipeline is clean once it is built only once.
 
-        def first_leaking(line: list[int], known: int) -> int:
-            low, high = 0, len(line) - known
-            while low < high:
-                middle = (low + high) // 2
-                # A cache has to fill before anything after it can be cleared.
-                seconds = self.caps.seconds if any(self.caches[: line[middle] + 1]) else self.seconds_each
-                low, high = (low, middle) if leaks(line[middle], seconds) else (middle + 1, high)
-            return low
-
-        found, ends, known = None, [len(self.inputs) - 1], int(not self.was_rebuilt)
-        while ends:
-            line = [ends.pop(0)]
-            while len(self.inputs[line[0]]) == 1:
-                line.insert(0, self.inputs[line[0]][0])
-            position, known = first_leaking(line, known), 0
-            if position < len(line):
-                found = line[position]
-                ends = list(self.inputs[found]) if position == 0 else []
+        `leaks(stage, seconds)` runs the pipeline up to that stage.
+        """
+        found = None
+        branch_ends = [len(self.inputs) - 1]
+        end_is_known_to_leak = not self.was_rebuilt
+        while branch_ends:
+            branch = self._branch_ending_at(branch_ends.pop(0))
+            place = self._first_leaking(branch, end_is_known_to_leak, leaks)
+            end_is_known_to_leak = False
+            if place < len(branch):
+                found = branch[place]
+                # Where the branch's first stage joins several inputs, the leak may lie in one of them.
+                branch_ends = list(self.inputs[found]) if place == 0 else []
         return found
+
+    def _branch_ending_at(self, stage: int) -> list[int]:
+        """The stages back to a source or a join, in the order that data passes them."""
+        branch = [stage]
+        while len(self.inputs[branch[0]]) == 1:
+            branch.insert(0, self.inputs[branch[0]][0])
+        return branch
+
+    def _first_leaking(self, branch: list[int], end_is_known_to_leak: bool, leaks: Callable[[int, float], bool]) -> int:
+        """A place in `branch`, or its length if no stage leaks."""
+
+        def leaks_up_to(stage: int) -> bool:
+            # A cache has to fill before anything after it can be cleared.
+            has_cache = any(self.caches[: stage + 1])
+            return leaks(stage, self.caps.seconds if has_cache else self.seconds_each)
+
+        candidates = branch[:-1] if end_is_known_to_leak else branch
+        return bisect.bisect_left(candidates, True, key=leaks_up_to)
 
 
 def pack(make_iterable: Factory) -> bytes | None:
@@ -80,12 +91,12 @@ def find_stage(search: Search, make_iterable: Factory, packed: bytes | None) -> 
     if packed:
         try:
             return _search_in_fresh_processes(search, packed)
-        except subprocess.SubprocessError as error:
+        except Exception as error:  # The user's code may fail in any way in another process.
             _logger.debug("The search for the stage goes on in this process: %s", error)
     return search.run(lambda stage, seconds: _prefix_leaks(make_iterable, stage, search.caps, seconds))
 
 
-def leaks_when_built_once(iterable: Any, caps: Caps, seconds: float) -> bool:
+def leaks_when_built_once(iterable: Iterable[object], caps: Caps, seconds: float) -> bool:
     steps = Steps(lambda: iterable, "a part of the pipeline")
     try:
         return Trial(steps, Recorder(steps.name, None), caps, verdict_after=seconds).run() == "leak"
@@ -99,35 +110,26 @@ def _prefix_leaks(make_iterable: Factory, stage: int, caps: Caps, seconds: float
 
 
 def _search_in_fresh_processes(search: Search, packed: bytes) -> int | None:
-    # Not multiprocessing from here: it would run the user's script again in each process.
-    with tempfile.TemporaryDirectory() as folder:
-        message = Path(folder) / "message"
-        message.write_bytes(pickle.dumps((search, packed)))
-        command = [sys.executable, "-c", f"import sys, {__name__} as m; m._serve(sys.argv[1])", str(message)]
-        # This process may hold the GPU's memory, and tf.data needs none.
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": "-1"}
-        quiet = subprocess.DEVNULL
-        server = subprocess.Popen(command, env=environment, stdin=quiet, stdout=quiet, stderr=quiet)
+    # `multiprocessing` is used only from a worker: from here it would run the user's script again in each process.
+    run_prefix = functools.partial(_prefix_leaks_in_a_fork, packed, search.caps)
+    # This process may hold the GPU's memory, and tf.data needs none.
+    with WorkerProcess(run_prefix, {"CUDA_VISIBLE_DEVICES": "-1"}, quiet=True) as worker:
+        longest = len(search.inputs) * (search.caps.seconds + _START_UP_SECONDS)
+        time_limit = threading.Timer(min(longest, threading.TIMEOUT_MAX), worker.kill)
+        time_limit.start()
         try:
-            if server.wait(len(search.inputs) * (search.caps.seconds + _START_UP_SECONDS)):
-                raise subprocess.CalledProcessError(server.returncode, command)
+            return search.run(lambda stage, seconds: worker((stage, seconds)))
         finally:
-            stop_tree(server)
-        return pickle.loads(message.read_bytes())
+            time_limit.cancel()
 
 
-def _serve(path: str) -> None:
-    search, packed = pickle.loads(Path(path).read_bytes())
+def _prefix_leaks_in_a_fork(packed: bytes, caps: Caps, task: tuple[int, float]) -> bool:
+    stage, seconds = task
     # Each process is forked from one that has imported TensorFlow and run nothing, which saves seconds apiece.
-    context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-    if sys.platform == "linux":
-        context.set_forkserver_preload(["tensorflow", __name__])
-
-    def leaks(stage: int, seconds: float) -> bool:
-        with concurrent.futures.ProcessPoolExecutor(1, mp_context=context) as pool:
-            return pool.submit(_packed_prefix_leaks, packed, stage, search.caps, seconds).result()
-
-    Path(path).write_bytes(pickle.dumps(search.run(leaks)))
+    context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    context.set_forkserver_preload(["tensorflow", __name__])
+    with concurrent.futures.ProcessPoolExecutor(1, mp_context=context) as pool:
+        return pool.submit(_packed_prefix_leaks, packed, stage, caps, seconds).result()
 
 
 def _packed_prefix_leaks(packed: bytes, stage: int, caps: Caps, seconds: float) -> bool:

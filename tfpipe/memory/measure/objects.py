@@ -33,13 +33,14 @@ class ObjectCounts(NamedTuple):
         return Amount(self.objects.total() - self.tensors.objects, self.sizes.total() - self.tensors.size)
 
 
-def count_objects(found: list[Any], leaving_out: list[Any]) -> ObjectCounts:
+def count_objects(found: list[object], leaving_out: list[object]) -> ObjectCounts:
     """`leaving_out` holds the instrument's own plain data, which would otherwise show as growth."""
-    whole, own = _tally(found), _tally(_reached_from(leaving_out, _without_classes))
+    whole = _count_by_type(found)
+    own = _count_by_type(_reached_from(leaving_out, _without_classes))
     return ObjectCounts(whole.objects - own.objects, whole.sizes - own.sizes, whole.tensors)
 
 
-def _tally(found: list[Any]) -> ObjectCounts:
+def _count_by_type(found: list[object]) -> ObjectCounts:
     by_type = defaultdict(list)
     for each in found:
         by_type[type(each)].append(each)
@@ -53,7 +54,7 @@ def _tally(found: list[Any]) -> ObjectCounts:
     return ObjectCounts(Counter(objgraph.typestats(found)), sizes, tensors)
 
 
-def live_objects() -> list[Any]:
+def live_objects() -> list[object]:
     """Each object once. The collector alone, and so objgraph alone, misses bytes, strings, numbers and arrays."""
     # With the collector off, garbage stays for good and counts as live.
     if gc.isenabled():
@@ -62,16 +63,17 @@ def live_objects() -> list[Any]:
     return tracked + _reached_from(referents_of(tracked), _unlisted)
 
 
-def referents_of(objects: list[Any]) -> list[Any]:
+def referents_of(objects: list[Any]) -> list[object]:
     """The collector is not told of a view's base, nor of a dict's keys where all are strings."""
-    bases = [each.base for each in objects if type(each) is np.ndarray and each.base is not None]
+    bases: list[object] = [each.base for each in objects if type(each) is np.ndarray and each.base is not None]
     dicts = [each for each in objects if issubclass(type(each), dict)]
     objects = [each[-_MOST_ITEMS:] if type(each) is list and len(each) > _MOST_ITEMS else each for each in objects]
     return gc.get_referents(*objects) + bases + list(itertools.chain.from_iterable(map(dict.keys, dicts)))
 
 
-def _reached_from(level: list[Any], choose: Callable[[list[Any]], list[Any]]) -> list[Any]:
-    found: dict[int, Any] = {}
+def _reached_from(level: list[object], choose: Callable[[list[object]], list[object]]) -> list[object]:
+    """A breadth-first walk of references that keeps, and goes on from, only the objects that `choose` returns."""
+    found: dict[int, object] = {}
     while level:
         chosen = choose(level)
         distinct = dict(zip(map(id, chosen), chosen, strict=True))
@@ -81,22 +83,24 @@ def _reached_from(level: list[Any], choose: Callable[[list[Any]], list[Any]]) ->
     return list(found.values())
 
 
-def _unlisted(objects: list[Any]) -> list[Any]:
+def _unlisted(objects: list[object]) -> list[object]:
+    """Those that `_tracked_objects_but_tuples` leaves out."""
     return [each for each in objects if not gc.is_tracked(each) or type(each) is tuple]
 
 
-def _without_classes(objects: list[Any]) -> list[Any]:
+def _without_classes(objects: list[object]) -> list[object]:
     return [each for each in objects if not isinstance(each, type)]
 
 
-def _tracked_objects_but_tuples() -> list[Any]:
+def _tracked_objects_but_tuples() -> list[object]:
     # Another thread may be half way through building a tuple, and fails with SystemError if we hold it when it goes on.
-    # These iterators are all C, so no thread runs between listing the objects and letting the tuples go.
-    tracked: list[Any] = []
+    # These iterators are all C, so no thread runs between listing the objects and letting the tuples go. They stand
+    # for: `tracked.extend(gc.get_objects())`, then a copy of it without tuples, then `tracked.clear()`.
+    tracked: list[object] = []
     fill = map(tracked.extend, map(gc.get_objects, [None]))
     others = itertools.compress(tracked, map(operator.is_not, map(type, tracked), itertools.repeat(tuple)))
     listed = list(itertools.chain(fill, others, map(list.clear, [tracked])))
-    found = listed[1:-1]
+    found = listed[1:-1]  # Without the None that `extend` and `clear` each return.
     # It lists itself too, a cycle that would keep every object in the process alive until the next full collection.
     listed.clear()
     return found

@@ -1,4 +1,4 @@
-"""One cheap look at a process and its children. Sizes are bytes; None marks a reading that does not exist here."""
+"""One quick look at a process and its children. Sizes are bytes; None marks a reading that does not exist here."""
 
 import contextlib
 import ctypes
@@ -11,9 +11,8 @@ import psutil
 
 from tfpipe.memory.measure.tensorflow_internals import running_tensorflow
 
-# What glibc's malloc says of itself. Under any other allocator there is nothing to ask.
-
 _PROBE_BYTES = 64 << 20
+_OWNED_FIELDS = ("Pss_Anon:", "Pss_Shmem:", "SwapPss:")
 
 
 class Heap(NamedTuple):
@@ -22,6 +21,8 @@ class Heap(NamedTuple):
 
 
 class _Mallinfo(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
     _fields_ = tuple(
         (name, ctypes.c_size_t)
         for name in (
@@ -58,6 +59,7 @@ def _read(libc: ctypes.CDLL) -> Heap:
 
 @functools.cache
 def _glibc() -> ctypes.CDLL | None:
+    """None under any other allocator, which cannot be asked about its heap."""
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
     if libc is None or not hasattr(libc, "mallinfo2"):
         return None
@@ -68,11 +70,6 @@ def _glibc() -> ctypes.CDLL | None:
     is_in_use = _read(libc).live >= _PROBE_BYTES
     libc.free(ctypes.c_void_p(probe))
     return libc if is_in_use else None
-
-
-# Readings of a process.
-
-_OWNED_FIELDS = ("Pss_Anon:", "Pss_Shmem:", "SwapPss:")
 
 
 class Reading(NamedTuple):
@@ -95,13 +92,13 @@ class Reading(NamedTuple):
 
 
 def read_from_outside(process: psutil.Process, seconds: float) -> Reading:
-    tree = _tree(process)
+    tree = process_tree(process)
     rss, threads, files = _counts(tree)
     return Reading(round(seconds, 3), None, None, rss, _held(tree), threads, files)
 
 
 def read_from_inside(seconds: float, step: int, epoch: int | None) -> Reading:
-    tree = _tree(psutil.Process())
+    tree = process_tree(psutil.Process())
     rss, threads, files = _counts(tree)
     heap = read_heap()
     untrimmed = own_rss()
@@ -135,7 +132,7 @@ def file_limit(process: psutil.Process) -> int | None:
     return None
 
 
-def _tree(process: psutil.Process) -> list[psutil.Process]:
+def process_tree(process: psutil.Process) -> list[psutil.Process]:
     return [process, *process.children(recursive=True)]
 
 

@@ -22,6 +22,11 @@ FORMAT_VERSION = 1
 FILE_NAME = "memory.jsonl"
 _RUN_START = '{"run":'
 _FILE_START = b'{"run":{"name":'
+# Readings are spaced by a share of the time gone by, so that the later half of any run holds about 28 of them.
+_SPACING = 1 / 40
+_LONGEST_GAP_SECONDS = 30
+_READINGS_IN_MEMORY = 600
+_TYPES_IN_CENSUS = 8
 
 
 class RecordingHeader(NamedTuple):
@@ -55,7 +60,9 @@ class Findings(NamedTuple):
     filling: str | None = None
 
 
-_ENTRIES: dict[str, Any] = {"run": RecordingHeader, "reading": Reading, "census": Census, "findings": Findings}
+Entry = RecordingHeader | Reading | Census | Findings
+
+_ENTRIES: dict[str, type[Entry]] = {"run": RecordingHeader, "reading": Reading, "census": Census, "findings": Findings}
 _STORED_NAMES = {kind: name for name, kind in _ENTRIES.items()}
 _JSON_TYPES: dict[Any, Any] = {float: int | float, dict[str, list[int]]: dict}
 
@@ -77,13 +84,13 @@ class Recording:
 
 
 def check_appendable(path: Path) -> None:
-    """A file that grows has no digest to be known by, but a recording begins as no other file does."""
+    """Refuses a file that is not a recording. It goes by the first bytes, since a growing file has no fixed digest."""
     with contextlib.suppress(FileNotFoundError), inside(path.parent, path.name).open("rb") as file:
         if not _FILE_START.startswith(file.read(len(_FILE_START))):
             raise NotOursError(f"{path}: is not a memory recording, so it is kept; move it, or record somewhere else.")
 
 
-def append_entry(path: Path, entry: RecordingHeader | Reading | Census | Findings) -> None:
+def append_entry(path: Path, entry: Entry) -> None:
     line = json.dumps({_STORED_NAMES[type(entry)]: entry._asdict()}, separators=(",", ":"))
     with naming_errors(path), path.open("a", encoding="utf-8") as file:
         # A killed run may have left half a line.
@@ -91,7 +98,7 @@ def append_entry(path: Path, entry: RecordingHeader | Reading | Census | Finding
 
 
 def append_recording(path: Path, recording: Recording) -> None:
-    entries: list[Any] = [recording.header, *recording.readings, *recording.censuses, recording.findings]
+    entries: list[Entry] = [recording.header, *recording.readings, *recording.censuses, recording.findings]
     for entry in entries:
         append_entry(path, entry)
 
@@ -110,11 +117,12 @@ def load_recording(path: PathLike) -> Recording:
         raise InputError(f"{path}: not a memory recording. Give the {FILE_NAME} that a check or a training run wrote.")
     recording = Recording(entries[0])
     for entry in entries[1:]:
-        recording.add(entry)
+        if not isinstance(entry, RecordingHeader):
+            recording.add(entry)
     return recording
 
 
-def _parse(line: str, place: str) -> Any:
+def _parse(line: str, place: str) -> Entry | None:
     try:
         parsed = json.loads(line)
     except (ValueError, RecursionError):
@@ -134,20 +142,13 @@ def _parse(line: str, place: str) -> Any:
         raise InputError(f"{place}: not a line of a memory recording. Give an unedited {FILE_NAME}.") from None
 
 
-# Takes readings and censuses into a recording, and says when the next reading is due.
-
-# Readings are spaced by a share of the time gone by, so that the later half of any run holds about 28 of them.
-_SPACING = 1 / 40
-_LONGEST_GAP_SECONDS = 30
-_READINGS_IN_MEMORY = 600
-_TYPES_IN_CENSUS = 8
-
-
 class Recorder:
+    """Takes readings and censuses into a recording, and says when the next reading is due."""
+
     def __init__(self, name: str, path: PathLike | None, process: psutil.Process | None = None) -> None:
         self.recording = Recording(RecordingHeader(name, memory_limit_bytes(), file_limit(process or psutil.Process())))
         self._path = None if path is None else local_path(path).absolute()
-        self._first_tally: ObjectCounts | None = None
+        self._first_counts: ObjectCounts | None = None
         self._started = time.monotonic()
         if self._path:
             check_appendable(self._path)
@@ -166,7 +167,7 @@ class Recorder:
     def add(self, entry: Reading | Census | Findings) -> None:
         self.recording.add(entry)
         readings = self.recording.readings
-        # The file keeps them all. A leak finder that grew without end would find itself.
+        # Thinned where they lie closest, or the list would itself be a leak. The file keeps them all.
         if len(readings) > _READINGS_IN_MEMORY:
             gaps = [after.seconds - before.seconds for before, after in zip(readings, readings[2:], strict=False)]
             del readings[1 + gaps.index(min(gaps))]
@@ -180,11 +181,13 @@ class Recorder:
         return reading
 
     def count_objects(self, step: int, epoch: int | None, found: list[object] | None = None) -> None:
-        tally = count_objects(found or live_objects(), leaving_out=[self.recording, self._first_tally])
-        first = self._first_tally = self._first_tally or tally
-        objects, sizes = tally.objects - first.objects, tally.sizes - first.sizes
+        counts = count_objects(found or live_objects(), leaving_out=[self.recording, self._first_counts])
+        if self._first_counts is None:
+            self._first_counts = counts
+        first = self._first_counts
+        objects, sizes = counts.objects - first.objects, counts.sizes - first.sizes
         growth = {name: [objects[name], size] for name, size in sizes.most_common(_TYPES_IN_CENSUS)}
-        self.add(Census(step, epoch, *tally.python, *tally.tensors, growth))
+        self.add(Census(step, epoch, *counts.python, *counts.tensors, growth))
         # Otherwise the next reading would blame the program for the lists that the census has just freed.
         readings.trim()
 

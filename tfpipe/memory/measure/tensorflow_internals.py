@@ -1,12 +1,14 @@
 """What TensorFlow has no public way to tell: a pipeline's stages, and whether its runtime has started.
 
-Nothing here imports it; it is used only where the user's code already has.
+TensorFlow is used only where the user's code has already imported it. A private name that it drops is an error here.
 """
 
+import importlib
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 # Classes whose name is not their method's.
@@ -27,11 +29,13 @@ class Stage:
         return f"{self.method}({self.function})" if self.function else self.method
 
 
-def running_tensorflow() -> Any:
+def running_tensorflow() -> ModuleType | None:
     """The module, or None. Asking it about its GPUs any earlier would start it, and it would take their memory."""
-    eager = sys.modules.get("tensorflow.python.eager.context")
-    context = eager and eager.context_safe()
-    return sys.modules["tensorflow"] if context and context._initialized else None
+    tf = sys.modules.get("tensorflow")
+    if not hasattr(tf, "config"):  # Also while another thread is still importing it.
+        return None
+    context = importlib.import_module("tensorflow.python.eager.context").context_safe()
+    return tf if context and context._initialized else None
 
 
 def is_dataset(iterable: object) -> bool:
@@ -51,9 +55,11 @@ def list_stages(dataset: Any) -> list[Stage]:
 
 
 def _add(dataset: Any, stages: list[Stage]) -> int:
+    """Appends the data set's inputs and then itself. Returns its position."""
+    data = sys.modules["tensorflow"].data
     kind = re.sub(r"V\d$", "", type(dataset).__name__)
-    method = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r"^_|Parallel|Dataset$", "", kind)).lower()
-    function = next((getattr(dataset, each)._func for each in _FUNCTION_ATTRIBUTES if hasattr(dataset, each)), None)
+    method = _method_of(kind)
+    function = _function_of(dataset, method)
     sources = dataset._inputs()
     function_home = getattr(function, "__module__", None) or ""
     # TensorFlow builds several of its stages out of smaller ones, which the user never wrote.
@@ -61,15 +67,31 @@ def _add(dataset: Any, stages: list[Stage]) -> int:
         method, function, sources = "from_generator", None, []
     elif len(sources) == 1 and (
         method == "options"
-        or dataset._variant_tensor is sources[0]._variant_tensor
+        or data.experimental.to_variant(dataset) is data.experimental.to_variant(sources[0])
         or function_home.startswith("tensorflow.python.data.")
     ):
         return _add(sources[0], stages)
-    elif hasattr(sys.modules["tensorflow"].data, kind):
+    elif hasattr(data, kind):
         method, sources = kind, []
     inputs = tuple(_add(source, stages) for source in sources)
-    stages.append(Stage(dataset, _METHODS.get(method, method), function and _name(function), inputs))
+    stages.append(Stage(dataset, method, None if function is None else _name(function), inputs))
     return len(stages) - 1
+
+
+def _method_of(kind: str) -> str:
+    """From a class's name: `_ParallelMapDataset` is made by `map`, and `_FlatMapDataset` by `flat_map`."""
+    words = re.sub(r"^_|Parallel|Dataset$", "", kind)
+    method = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", words).lower()
+    return _METHODS.get(method, method)
+
+
+def _function_of(dataset: Any, method: str) -> object:
+    for attribute in _FUNCTION_ATTRIBUTES:
+        if hasattr(dataset, attribute):
+            return getattr(dataset, attribute)._func
+    if method in ("map", "flat_map", "interleave", "filter", "scan"):
+        raise AttributeError(f"this TensorFlow keeps the function of a `{method}` stage under a new name.")
+    return None
 
 
 def _name(function: Any) -> str:

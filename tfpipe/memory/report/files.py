@@ -12,6 +12,22 @@ from tfpipe.memory.judge.verdict import judge
 from tfpipe.memory.measure.recording import FILE_NAME, load_recording
 from tfpipe.memory.report.report import EPOCH_COLUMNS, Report
 
+_CODE = {"stage", "made at", "held by"}
+_STYLE = """
+:root { color-scheme: light dark; --line: #8884; }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
+h1 { font-size: 1.4rem; border-left: .4rem solid; padding-left: .8rem; overflow-wrap: anywhere; }
+h2 { font-size: 1.1rem; }
+.leak { border-color: #cf1124; } .steady { border-color: #3f9142; } .inconclusive { border-color: #de911d; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .4rem 1.2rem; }
+dt { font-weight: 600; } dd { margin: 0; overflow-wrap: anywhere; }
+img { width: 100%; border: 1px solid var(--line); border-radius: .3rem; box-sizing: border-box; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; white-space: nowrap; }
+th, td { text-align: right; padding: .25rem .6rem; border-bottom: 1px solid var(--line); }
+th:last-child, td:last-child { text-align: left; }
+"""
+
 
 def recording_in(out: PathLike) -> Path:
     """Where to record. It says now, and not after the run, if the report could not be written beside it."""
@@ -32,7 +48,7 @@ def write_report(recording: PathLike, out: PathLike | None = None) -> Report:
     folder = OutputFolder(out or path.parent)
     picture, page = _report_names(path, folder)
     folder.write(picture, png)
-    folder.write(page, render_page(report, png).encode(errors="replace"))
+    folder.write(page, _render_page(report, png).encode(errors="replace"))
     return replace(report, picture=folder.path / picture, page=folder.path / page)
 
 
@@ -48,29 +64,11 @@ def _report_names(recording: Path, folder: OutputFolder) -> tuple[str, str]:
 
 def _are_a_report(picture: Path, page: Path) -> bool:
     """For a folder without a ledger: a report's page holds a copy of its picture."""
-    return picture.is_file() and page.is_file() and shows(page.read_text(errors="replace"), picture.read_bytes())
+    return picture.is_file() and page.is_file() and _picture(picture.read_bytes()) in page.read_text(errors="replace")
 
 
-# The report as one HTML page with no script and nothing to fetch.
-
-_CODE = {"stage", "made at", "held by"}
-_STYLE = """
-:root { color-scheme: light dark; --line: #8884; }
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { font-size: 1.4rem; border-left: .4rem solid; padding-left: .8rem; overflow-wrap: anywhere; }
-h2 { font-size: 1.1rem; }
-.leak { border-color: #cf1124; } .steady { border-color: #3f9142; } .inconclusive { border-color: #de911d; }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .4rem 1.2rem; }
-dt { font-weight: 600; } dd { margin: 0; overflow-wrap: anywhere; }
-img { width: 100%; border: 1px solid var(--line); border-radius: .3rem; box-sizing: border-box; }
-.scroll { overflow-x: auto; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; white-space: nowrap; }
-th, td { text-align: right; padding: .25rem .6rem; border-bottom: 1px solid var(--line); }
-th:last-child, td:last-child { text-align: left; }
-"""
-
-
-def render_page(report: Report, png: bytes) -> str:
+def _render_page(report: Report, png: bytes) -> str:
+    """One HTML page with no script and nothing to fetch."""
     facts = "\n".join(
         _element("dt", label) + f"<dd>{_element('code', text) if label in _CODE else escape(text)}</dd>"
         for label, text in report.facts()
@@ -92,10 +90,6 @@ def render_page(report: Report, png: bytes) -> str:
 {epochs}
 </html>
 """
-
-
-def shows(page: str, png: bytes) -> bool:
-    return _picture(png) in page
 
 
 def _picture(png: bytes) -> str:

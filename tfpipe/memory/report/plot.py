@@ -18,28 +18,29 @@ _SIZES = {
     "heap": ("live native heap", "#d9730d"),
     "gpu": ("GPU", "#3f9142"),
 }
+_LOWER_TITLES = {"growth": "growth in the judged part, MiB", "threads": "threads", "files": "open files"}
 _MOST_EPOCH_MARKS = 40
 
 
 def draw(recording: Recording, title: str) -> bytes:
-    """A PNG file's bytes. It goes round pyplot, which would choose a window system and keep the figure alive."""
+    """A PNG file's bytes. It avoids pyplot, which would choose a window system and keep the figure alive."""
     readings = judged_readings(recording)
     figure = Figure(figsize=(9, 6), dpi=130, layout="constrained")
-    axes = figure.subplot_mosaic("MMMM;GGTF", height_ratios=[2, 1])
+    axes = figure.subplot_mosaic([["memory"] * 4, ["growth", "growth", "threads", "files"]], height_ratios=[2, 1])
     # The default font has few scripts; the page and the terminal show the name in full.
     title = title.encode("latin-1", "replace").decode("latin-1")[:90]
-    axes["M"].set_title(title, loc="left", pad=26, parse_math=False)
-    for key, label in {"G": "growth in the judged part, MiB", "T": "threads", "F": "open files"}.items():
+    axes["memory"].set_title(title, loc="left", pad=26, parse_math=False)
+    for key, label in _LOWER_TITLES.items():
         axes[key].set_title(label, loc="left", fontsize="medium")
     if readings:
         growth = decide(readings, recording.findings.hit_memory_cap)[1]
-        _draw_sizes(axes["M"], readings, growth.readings if growth else [])
-        _draw_growth(axes["G"], growth.readings if growth else [])
-        _draw_count(axes["T"], readings, "threads")
-        _draw_count(axes["F"], readings, "files")
+        _draw_sizes(axes["memory"], readings, growth.readings if growth else [])
+        _draw_growth(axes["growth"], growth.readings if growth else [])
+        _draw_count(axes["threads"], readings, "threads")
+        _draw_count(axes["files"], readings, "files")
     for key, each in axes.items():
         each.set_xlabel("seconds" if readings and readings[0].step is None else "step")
-        each.xaxis.set_major_locator(MaxNLocator(8 if key == "M" else 4, integer=True))
+        each.xaxis.set_major_locator(MaxNLocator(8 if key == "memory" else 4, integer=True))
         each.xaxis.set_major_formatter(EngFormatter(sep=""))
         each.spines[["top", "right"]].set_visible(False)
         each.grid(axis="y", color="#e4e7eb")

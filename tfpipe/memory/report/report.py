@@ -89,7 +89,9 @@ class Report:
         """A command that failed was not watched through a whole run, so only a leak is an answer."""
         if self.verdict == "leak":
             return 1
-        return 2 if self.command_exit_code else 0 if self.verdict == "steady" else 3
+        if self.command_exit_code:
+            return 2
+        return 0 if self.verdict == "steady" else 3
 
     @property
     def headline(self) -> str:
@@ -112,12 +114,13 @@ class Report:
             f"{each.name} +{_number(each.objects_per_1000_steps)} ({_number(each.mib_per_1000_steps)} MiB)"
             for each in self.types
         ]
+        seconds_left = self.seconds_to_limit
         facts = {
             "run": f"{steps}{_duration(self.seconds)}, peak RSS {self.peak_rss_mib:,.0f} MiB",
             "growth": growth,
-            "limit": self.seconds_to_limit is not None and f"reaches {limit} in {_duration(self.seconds_to_limit)}",
+            "limit": None if seconds_left is None else f"reaches {limit} in {_duration(seconds_left)}",
             "stage": self.stage,
-            "types": types and f"{', '.join(types)} per 1,000 steps",
+            "types": f"{', '.join(types)} per 1,000 steps" if types else None,
             "made at": self.line,
             "held by": self.chain,
         }
@@ -141,7 +144,9 @@ def _table_line(cells: tuple[str, ...]) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 4) + 0:.3g}"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{round(value, 4) + 0:.3g}"  # Adding 0 turns -0.0 into 0.0.
 
 
 def _duration(seconds: float) -> str:
