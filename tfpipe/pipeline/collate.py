@@ -14,8 +14,6 @@ from tfpipe.records.codec.framing import Frames
 from tfpipe.records.features import LENGTH_SUFFIX, VALID, Feature, checked_features, common_features
 from tfpipe.records.reading.feature_inference import common_layout
 
-# What a reader asks of a Python transform.
-
 Batch = dict[str, np.ndarray]
 
 
@@ -32,7 +30,7 @@ class Transform(Protocol):
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch: ...
 
 
-def apply_transform(transform: Transform, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
+def _apply_transform(transform: Transform, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
     """Checks the result here, since TensorFlow would cast it silently or blame a generator."""
     batch, outputs = transform(records, keys), transform.outputs
     owner = type(transform).__name__
@@ -52,9 +50,6 @@ def apply_transform(transform: Transform, records: list[dict[str, Any]], keys: l
                 f"but its outputs say {feature} for each."
             )
     return checked
-
-
-# Fetched records to finished batches: gathering, parsing, the transform, and padding rows.
 
 
 class WindowSlice(NamedTuple):
@@ -83,39 +78,40 @@ class Collator:
         if order.pads:
             _add_output(self.outputs, VALID, Feature("bool"))
 
-    def collate(self, chunk: Chunk, pieces: list[WindowSlice], sources: np.ndarray | None) -> Batches:
-        """The pieces come in source order, and `sources` says how a mix interleaves them.
+    def collate(self, chunk: Chunk, slices: list[WindowSlice], sources: np.ndarray | None) -> Batches:
+        """The slices come in source order, and `sources` says how a mix interleaves them.
 
         A chunk that has a transform, or that is short of rows, is one batch.
         """
         size = self._order.batch_size
         if not chunk.rows_a_batch:
             batches = _as_batches(self._no_rows())
-        elif len(pieces) == 1:
-            batches = self._batches(pieces[0].frames, chunk.batches, pieces, None)
+        elif len(slices) == 1:
+            batches = self._batches(slices[0].frames, chunk.batches, slices, None)
         else:
+            # For each row of the result, its place among the joined slices.
             places = None if sources is None else np.argsort(np.argsort(sources, kind="stable"))
-            batches = self._batches(_joined(pieces, places), chunk.batches, pieces, places)
+            batches = self._batches(_joined(slices, places), chunk.batches, slices, places)
         if not self._order.pads:
             return batches
         if chunk.rows_a_batch < size:
             batches = self._with_padding_rows(first_batch(batches), size - chunk.rows_a_batch)
         return {**batches, VALID: np.tile(np.arange(size) < chunk.rows_a_batch, (chunk.batches, 1))}
 
-    def _batches(self, frames: Frames, batches: int, pieces: list[WindowSlice], places: np.ndarray | None) -> Batches:
+    def _batches(self, frames: Frames, batches: int, slices: list[WindowSlice], places: np.ndarray | None) -> Batches:
         try:
             if self.transform is None:
                 return self.decoder.batches(frames, batches)
             records = self.decoder.records(frames)
         except MisfitError as error:
-            key = self._keys(pieces, places)[error.row]
+            key = self._keys(slices, places)[error.row]
             source = self._sources[key.source]
             raise source.misfit(source.numbers[key.record], error) from None
-        return _as_batches(apply_transform(self.transform, records, self._keys(pieces, places)))
+        return _as_batches(_apply_transform(self.transform, records, self._keys(slices, places)))
 
-    def _keys(self, pieces: list[WindowSlice], places: np.ndarray | None) -> list[RecordKey]:
+    def _keys(self, slices: list[WindowSlice], places: np.ndarray | None) -> list[RecordKey]:
         seed = self._order.seed
-        keys = [RecordKey(seed, p.epoch, p.source, record) for p in pieces for record in p.records.tolist()]
+        keys = [RecordKey(seed, part.epoch, part.source, record) for part in slices for record in part.records.tolist()]
         return keys if places is None else [keys[place] for place in places.tolist()]
 
     def _no_rows(self) -> Batch:
@@ -145,19 +141,23 @@ def _as_batches(batch: Batch) -> Batches:
     return {name: values[None] for name, values in batch.items()}
 
 
-def _joined(pieces: list[WindowSlice], places: np.ndarray | None) -> Frames:
-    frames, done = Frames.empty(np.concatenate([piece.frames.sizes for piece in pieces])), 0
-    for piece in pieces:
-        piece.frames.copy_to(frames.select(slice(done, None)))
-        done += len(piece.records)
+def _joined(slices: list[WindowSlice], places: np.ndarray | None) -> Frames:
+    frames = Frames.empty(np.concatenate([part.frames.sizes for part in slices]))
+    done = 0
+    for part in slices:
+        part.frames.copy_to(frames.select(slice(done, None)))
+        done += len(part.records)
     return frames if places is None else frames.select(places)
 
 
 def _chosen(records: Records, only: Sequence[str] | None) -> dict[str, Feature]:
     features = records.features
-    names = list(features) if only is None else [only] if isinstance(only, str) else list(only)
-    if unknown := [name for name in names if name not in features] or not names:
-        finding = f"has no feature {unknown[0]!r}" if names else "cannot be read with an empty only="  # type: ignore[index]
+    if isinstance(only, str):
+        only = [only]
+    names = list(features if only is None else only)
+    unknown = [name for name in names if name not in features]
+    if unknown or not names:
+        finding = f"has no feature {unknown[0]!r}" if unknown else "cannot be read with an empty only="
         raise InputError(f"{records.store.name} {finding}; its features are {', '.join(features)}.")
     return {name: features[name] for name in names}
 

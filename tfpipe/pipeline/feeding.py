@@ -3,14 +3,13 @@
 import contextlib
 import json
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any
 
 from tfpipe._common.machine import memory_budget_bytes, usable_cores
 from tfpipe._common.validation import whole_number
 from tfpipe.pipeline.collate import Batch, Collator, Transform, WindowSlice, first_batch
 from tfpipe.pipeline.prefetch import prefetched_chunks, source_counts
 from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
-from tfpipe.plan import Order, Plan
+from tfpipe.plan import LastBatch, Order, Plan
 from tfpipe.records.codec.decoding import Batches
 from tfpipe.records.random_access import FeaturesOption
 
@@ -59,12 +58,12 @@ class Feed:
     def __getitem__(self, index: int) -> Batch:
         chunk = self.plan.chunk_at(index)
         slots = self.plan.sources(chunk)
-        pieces = [
+        slices = [
             WindowSlice(source, epoch, records, self.sources[source].fetch(records))
             for source, count in enumerate(source_counts(chunk, slots, len(self.sources)))
             for epoch, records in self.plan.take(source, chunk.first, count)
         ]
-        return first_batch(self.collator.collate(chunk, pieces, slots))
+        return first_batch(self.collator.collate(chunk, slices, slots))
 
     def chunks(self) -> Generator[Batches]:
         """Several batches at a time, where they are small and there is no transform."""
@@ -75,20 +74,28 @@ def feed(
     path: Data,
     batch_size: int,
     *,
+    shuffle: bool = Order.shuffle,
+    seed: int = Order.seed,
+    epochs: int | None = Order.epochs,
+    shard: tuple[int, int] = Order.shard,
+    last_batch: LastBatch = Order.last_batch,
+    start_batch: int = Order.start_batch,
+    sticky: bool = Order.sticky,
+    window_mib: float = Order.window_mib,
     features: FeaturesOption = None,
     only: Sequence[str] | None = None,
     transform: Transform | None = None,
     cache: Cache = None,
     memory_mib: float | None = None,
     threads: int | None = None,
-    **order: Any,
 ) -> Feed:
     """The batches of `tfpipe.read`, for the same arguments, as dicts of NumPy arrays.
 
-    `path` is a file, folder, glob, list, `Records`, or a mix {path: weight}. `order` takes the fields of `Order`.
-    `only` names the features to parse. `cache` is "memory" or a local folder.
+    `path` is a file, folder, glob, list, `Records`, or a mix {path: weight}. The arguments from `shuffle` to
+    `window_mib` are `Order`'s. `only` names the features to parse. `cache` is "memory" or a local folder.
     """
-    settings, budget = Order(batch_size, **order), memory_budget_bytes(memory_mib)
+    order = Order(batch_size, shuffle, seed, epochs, shard, last_batch, start_batch, sticky, window_mib)
+    budget = memory_budget_bytes(memory_mib)
     threads = usable_cores() if threads is None else whole_number("threads", threads, 1)
     data_sets, weights = open_data(path, features)
     extents = [extent_of(records) for records in data_sets]
@@ -98,5 +105,5 @@ def feed(
         Source(records, cache, int(cache_bytes * size / sum(sizes)))
         for records, size in zip(data_sets, sizes, strict=True)
     ]
-    collator = Collator(data_sets, settings, only, transform)
-    return Feed(Plan(extents, settings, weights), sources, collator, threads, budget - cache_bytes)
+    collator = Collator(data_sets, order, only, transform)
+    return Feed(Plan(extents, order, weights), sources, collator, threads, budget - cache_bytes)

@@ -17,8 +17,8 @@ from tfpipe.records.codec.decoding import Batches
 from tfpipe.records.codec.framing import Frames
 
 # Batches are parsed together up to this size, which spreads Python's and TensorFlow's cost for each call.
-_RUN_BYTES = 8 << 20
-_RUN_RECORDS = 1 << 14
+_CHUNK_BYTES = 8 << 20
+_CHUNK_RECORDS = 1 << 14
 _PARSING_THREADS = 4  # Without a transform, more would only hold more memory.
 
 
@@ -51,8 +51,8 @@ def prefetched_chunks(
         for chunk in plan.chunks(longest_chunk(plan, sources, collator)):
             slots = plan.sources(chunk)
             counts = source_counts(chunk, slots, len(sources))
-            claims = [claim for cursor, count in zip(cursors, counts, strict=True) for claim in cursor.take(count)]
-            pending.append(collators.submit(_collate, collator, chunk, claims, slots))
+            slices = [part for cursor, count in zip(cursors, counts, strict=True) for part in cursor.take(count)]
+            pending.append(collators.submit(_collate, collator, chunk, slices, slots))
             while len(pending) > depth:
                 result = pending.popleft().result()
                 size = sum(array.nbytes for array in result.values())
@@ -68,7 +68,10 @@ def prefetched_chunks(
 
 
 def source_counts(chunk: Chunk, slots: np.ndarray | None, sources: int) -> list[int]:
-    return [chunk.batches * chunk.rows_a_batch] if slots is None else np.bincount(slots, minlength=sources).tolist()
+    """How many of the chunk's records each source gives. `slots` has each row's source, or is None without a mix."""
+    if slots is None:
+        return [chunk.batches * chunk.rows_a_batch]
+    return np.bincount(slots, minlength=sources).tolist()
 
 
 class _PendingSlice(NamedTuple):
@@ -84,12 +87,12 @@ class _Cursor:
     """Hands out one source's records in order, with the next window always being fetched."""
 
     def __init__(self, plan: Plan, number: int, source: Source, fetchers: Executor) -> None:
-        self._claims: Iterator[_PendingSlice] = (
+        self._windows: Iterator[_PendingSlice] = (
             _PendingSlice(number, window, fetchers.submit(source.fetch, window.records), slice(0))
             for window in plan.windows(number, plan.order.start_batch)
         )
-        self._current, self._taken = next(self._claims, None), 0
-        self._upcoming = next(self._claims, None)
+        self._current, self._taken = next(self._windows, None), 0
+        self._upcoming = next(self._windows, None)
 
     def take(self, count: int) -> Iterator[_PendingSlice]:
         while count:
@@ -97,26 +100,26 @@ class _Cursor:
             available = len(self._current.window.records) - self._taken
             if not available:
                 self._current, self._taken = self._upcoming, 0
-                self._upcoming = next(self._claims, None)
+                self._upcoming = next(self._windows, None)
                 continue
             size = min(count, available)
             yield self._current._replace(part=slice(self._taken, self._taken + size))
             self._taken, count = self._taken + size, count - size
 
 
-def _collate(collator: Collator, chunk: Chunk, claims: list[_PendingSlice], slots: np.ndarray | None) -> Batches:
-    pieces = [
+def _collate(collator: Collator, chunk: Chunk, pending: list[_PendingSlice], slots: np.ndarray | None) -> Batches:
+    slices = [
         WindowSlice(source, window.epoch, window.records[part], frames.result().select(part))
-        for source, window, frames, part in claims
+        for source, window, frames, part in pending
     ]
-    return collator.collate(chunk, pieces, slots)
+    return collator.collate(chunk, slices, slots)
 
 
 def longest_chunk(plan: Plan, sources: Sequence[Source], collator: Collator) -> int:
-    """In batches."""
+    """How many batches may be parsed together."""
     if collator.transform is not None:
         return 1
     record_bytes = max(source.records.mean_record_bytes for source in sources)
-    # A small data set would need a fetch for each of the many epochs in a long run.
+    # A small data set would need a fetch for each of the many epochs in a long chunk.
     epoch_records = min(len(source.records) for source in sources) // plan.order.shard[1]
-    return max(1, int(min(_RUN_BYTES / record_bytes, _RUN_RECORDS, epoch_records)) // plan.order.batch_size)
+    return max(1, int(min(_CHUNK_BYTES / record_bytes, _CHUNK_RECORDS, epoch_records)) // plan.order.batch_size)

@@ -45,6 +45,8 @@ def extent_of(records: Records) -> Extent:
 
 
 class Source:
+    """Fetches records by their numbers within the data set, from the cache where it has them."""
+
     def __init__(self, records: Records, cache: Cache, cache_bytes: int) -> None:
         self.records, self._store, self._memory = records, records.store, None
         if cache == "memory":
@@ -84,7 +86,7 @@ class _MemoryCache:
         self._frames = Frames(np.empty(capacity, np.uint8), np.zeros(records, np.int64), np.zeros(records, np.int64))
         self._used = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[int, int]]:
         return _MemoryCache, (len(self._frames.sizes), len(self._frames.data))
 
     def get(self, records: np.ndarray) -> Frames:
@@ -96,7 +98,8 @@ class _MemoryCache:
         with _cache_lock:
             new = np.flatnonzero(self._frames.sizes[records] == 0)
             ends = self._used + np.cumsum(frames.sizes[new])
-            new, ends = new[ends <= len(self._frames.data)], ends[ends <= len(self._frames.data)]
+            fits = ends <= len(self._frames.data)
+            new, ends = new[fits], ends[fits]
             self._frames.starts[records[new]] = ends - frames.sizes[new]
             self._frames.sizes[records[new]] = frames.sizes[new]
             frames.select(new).copy_to(self._frames.select(records[new]))

@@ -1,4 +1,6 @@
 import collections
+import importlib
+import inspect
 import signal
 import subprocess
 import sys
@@ -8,7 +10,8 @@ import pytest
 
 from tfpipe.errors import InputError
 from tfpipe.frameworks import keras, tf
-from tfpipe.pipeline import feed, original_errors, read
+from tfpipe.pipeline import Sampler, feed, original_errors, read
+from tfpipe.plan import Order
 from tfpipe.records import DamageError, write
 
 
@@ -20,6 +23,29 @@ def test_read_gives_the_feeds_batches_and_knows_how_many(numbered, varied, compa
         assert comparable(dataset) == expected
         assert dataset.cardinality() == len(expected)
         assert dataset.element_spec["id"].shape.as_list() == [None if last_batch == "partial" else 2]
+
+
+def test_the_readers_signatures_show_every_argument_with_one_default():
+    order, sampler, numpy, tensorflow = (
+        {name: parameter.default for name, parameter in inspect.signature(reader).parameters.items()}
+        for reader in (Order, Sampler, feed, read)
+    )
+    assert order.items() <= sampler.items()
+    assert order.items() <= numpy.items() <= tensorflow.items()
+
+
+def test_a_tensorflow_that_lacks_a_private_name_is_refused_on_import(monkeypatch):
+    iterators = importlib.import_module("tensorflow.python.data.ops.multi_device_iterator_ops")
+    monkeypatch.setattr(iterators.OwnedMultiDeviceIterator, "__init__", lambda self: None)
+    monkeypatch.delitem(sys.modules, "tfpipe.pipeline.tf.tensorflow_internals", raising=False)
+    with pytest.raises(ImportError, match="_multi_device_iterator_resource"):
+        importlib.import_module("tfpipe.pipeline.tf.tensorflow_internals")
+
+
+def test_a_tf_function_steps_through_an_iterator_that_it_has_captured(numbered):
+    iterator = iter(read(numbered(5), 2))
+    step = tf.function(lambda: (iterator.get_next()["id"], next(iterator)["id"]))
+    assert np.concatenate([*step(), next(iterator)["id"]]).tolist() == [0, 1, 2, 3, 4]
 
 
 def test_workers_with_nothing_to_read_still_step_through_variable_features(varied, comparable):

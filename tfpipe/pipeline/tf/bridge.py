@@ -19,6 +19,13 @@ from tfpipe.records.codec.decoding import Batches, UnevenBatches
 
 PREFETCHED = 2
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # The numbers of these settings in `mallopt`.
+# Where glibc's own adjustment ends up. It cannot be turned on again.
+_MMAP_BYTES = 32 << 20
+# Each thread's arena may keep this much that is free. With glibc's own 64 MiB, RSS climbs as new readers' threads come.
+_TRIM_BYTES = 8 << 20
+_RECORDS_KEPT = 8
+
 
 def from_feed(batches: Feed) -> Any:
     """Python hands over whole chunks of batches and TensorFlow cuts them up, because each handover is slow."""
@@ -56,7 +63,7 @@ def from_feed(batches: Feed) -> Any:
 
 def _generated(batches: Feed, convert: Callable[[Batches], Any], specs: Any) -> Any:
     def generate() -> Iterator[Any]:
-        restore_thresholds(max(source.records.mean_record_bytes for source in batches.sources))
+        _restore_malloc_thresholds(max(source.records.mean_record_bytes for source in batches.sources))
         with errors_held(), contextlib.closing(batches.chunks()) as chunks:
             yield from map(convert, chunks)
 
@@ -74,20 +81,13 @@ def _cuts(part: UnevenBatches) -> tuple[np.ndarray, ...]:
     return np.cumsum(sizes, axis=0) - sizes, sizes, part.shapes
 
 
-# Undoes what `Dataset.from_generator` does to glibc's allocator. TensorFlow's generator op pins the mmap threshold at
-# 128 KiB for the whole process. From then on every image and every activation is mapped, faulted in page by page and
-# unmapped, which slows both the reader and the training step.
+def _restore_malloc_thresholds(record_bytes: float) -> None:
+    """Undoes what `Dataset.from_generator` does to glibc's allocator.
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-# Where glibc's own adjustment ends up. It cannot be turned on again.
-_MMAP_BYTES = 32 << 20
-# Each thread's arena may keep this much that is free. With glibc's own 64 MiB, RSS climbs as new readers' threads come.
-_TRIM_BYTES = 8 << 20
-_RECORDS_KEPT = 8
-
-
-def restore_thresholds(record_bytes: float) -> None:
-    """An arena may also keep a few large records' worth, up to glibc's own limit, or each would be faulted in anew."""
+    TensorFlow's generator op pins the mmap threshold at 128 KiB for the whole process. From then on every image and
+    activation is mapped, faulted in page by page and unmapped, which slows both the reader and the training step.
+    """
+    # An arena may also keep a few large records' worth, up to glibc's own limit, or each would be faulted in anew.
     trim_bytes = int(min(max(_TRIM_BYTES, _RECORDS_KEPT * record_bytes), 2 * _MMAP_BYTES))
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -19,7 +19,7 @@ _held: collections.deque[tuple[str, Exception]] = collections.deque(maxlen=16)
 
 @contextlib.contextmanager
 def errors_held() -> Iterator[None]:
-    """Around Python code that TensorFlow calls."""
+    """Around Python code that TensorFlow calls: keeps an exception here, and raises one whose text has its ticket."""
     try:
         yield
     except Exception as error:

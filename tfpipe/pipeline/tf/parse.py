@@ -116,11 +116,14 @@ def _checked(values: Any, fits: Any, name: str, feature: Feature) -> Any:
 
 
 def _padded(values: Any, lengths: dict[int, Any], feature: Feature) -> Any:
+    """Spreads values that lie end to end over a batch of zeros. `lengths` has each row's size, by variable axis."""
     rank, rows = len(feature.shape), tf.size(next(iter(lengths.values())))
     is_real = tf.ones([rows, *(1 if size is None else size for size in feature.shape)], tf.bool)
     for axis, length in lengths.items():
         along = tf.sequence_mask(length, tf.maximum(tf.reduce_max(length), 0))
-        is_real &= along[(slice(None), *(slice(None) if other == axis else None for other in range(rank)))]
+        keep_only_axis = [slice(None) if other == axis else tf.newaxis for other in range(rank)]
+        is_real &= along[:, *keep_only_axis]
     flags = tf.cast(tf.reshape(is_real, [-1]), tf.int32)
+    # Real cells take the values in turn, and padding takes the zero that is put before them.
     gathered = tf.gather(tf.concat([tf.zeros([1], values.dtype), values], axis=0), tf.cumsum(flags) * flags)
     return tf.reshape(gathered, tf.shape(is_real))

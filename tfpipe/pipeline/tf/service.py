@@ -1,5 +1,6 @@
 """Reading through the tf.data service. Importing this file loads TensorFlow."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -28,10 +29,6 @@ from tfpipe.records import Records
 from tfpipe.records.codec.framing import Frames
 from tfpipe.records.features import Layout
 
-# One data set as numbered tasks that tf.data service workers read in TensorFlow ops alone. The dispatcher hands each
-# task to one worker. A task is a window of blocks, drawn by (seed, epoch), that holds a whole number of batches, so
-# only an epoch's last task has a last batch. Importing this file loads TensorFlow.
-
 _BLOCK_BYTES = 256 << 10
 _COMPRESSED_BLOCK_BYTES = 32 << 20  # Reaching a block means inflating all that comes before it in its file.
 _MAX_BLOCKS = 1 << 18  # Their table travels in the graph.
@@ -41,7 +38,11 @@ _ENDLESS = 2**62
 
 
 class ServiceTasks:
-    """Elements are (payload, source, epoch, record). Each trainer keeps to its own share of the records."""
+    """One data set as numbered tasks, which the dispatcher deals out and workers read in TensorFlow ops alone.
+
+    A task is a window of blocks, drawn by (seed, epoch), that holds a whole number of batches, so only an epoch's last
+    task has a last batch. Elements are (payload, source, epoch, record). Each trainer keeps to its own share.
+    """
 
     def __init__(self, records: Records, plan: Plan, source: int) -> None:
         order = self._order = plan.order
@@ -57,7 +58,7 @@ class ServiceTasks:
         unit = max(block, order.batch_size)
         self._rows = max(1, int(window // unit)) * unit
         self._blocks, self._whole_blocks = self._rows // block, self._count // block
-        self._tasks = -(-self._count // self._rows)
+        self._tasks = math.ceil(self._count / self._rows)
         self._spans, self._block_spans = _spans(records, first, self._count, block)
         files = records.store.files
         self._paths = [file.path for file in files]
@@ -67,7 +68,8 @@ class ServiceTasks:
     def endless(self, first_epoch: Any) -> Any:
         """Single records, epoch after epoch, of the pass that begins with `first_epoch`."""
         epoch, place = divmod(self._plan.position(self._source, self._order.start_batch), self._count)
-        first, skipped = (first_epoch + epoch) * self._tasks + place // self._rows, place % self._rows
+        tasks_done, skipped = divmod(place, self._rows)
+        first = (first_epoch + epoch) * self._tasks + tasks_done
         return tf.data.Dataset.range(first, _ENDLESS).flat_map(
             lambda task: self._records(task).skip(_only_if(task == first, skipped))
         )
@@ -76,8 +78,9 @@ class ServiceTasks:
         """`steps` batches, less any before `start_batch`. The last may be short or, under `pad`, empty."""
         size, task_steps = self._order.batch_size, self._rows // self._order.batch_size
         epochs_done, step = divmod(self._order.start_batch, steps)
-        within = min(step // task_steps, self._tasks - 1)
-        first, skipped = (first_epoch + epochs_done) * self._tasks + within, step - within * task_steps
+        tasks_done = min(step // task_steps, self._tasks - 1)
+        first = (first_epoch + epochs_done) * self._tasks + tasks_done
+        skipped = step - tasks_done * task_steps
 
         @as_written
         def batches(task: Any) -> Any:
@@ -89,13 +92,13 @@ class ServiceTasks:
             filled = batched.concatenate(tf.data.Dataset.from_tensors(nothing))
             return filled.take(count).skip(_only_if(task == first, skipped))
 
-        return tf.data.Dataset.range(tf.maximum(epoch * self._tasks, first), (epoch + 1) * self._tasks).flat_map(
-            batches
-        )
+        tasks = tf.data.Dataset.range(tf.maximum(epoch * self._tasks, first), (epoch + 1) * self._tasks)
+        return tasks.flat_map(batches)
 
     @as_written
     def _records(self, task: Any) -> Any:
-        order, epoch, first = self._order, task // self._tasks, task % self._tasks * self._blocks
+        order, epoch = self._order, task // self._tasks
+        first = task % self._tasks * self._blocks
         blocks = tf.range(first, tf.minimum(first + self._blocks, len(self._block_spans) - 1))
         seeds = tf.stack([order.seed % 2**63, epoch * 2**16 + self._source])
         if order.shuffle and self._whole_blocks > 1:
@@ -156,9 +159,6 @@ def _spans(records: Records, first: int, count: int, block: int) -> tuple[np.nda
     files = np.searchsorted(store.firsts, cuts[:-1], "right") - 1
     spans = np.stack([files, store.places(cuts[:-1], files)[0], cuts[:-1] - base, np.diff(cuts)], axis=1)
     return spans, np.searchsorted(cuts, block_starts)
-
-
-# The reader.
 
 
 def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -> Any:
@@ -231,11 +231,11 @@ def _transformed(batches: Feed, *parts: Any) -> Tensors:
 
     def transform(payloads: np.ndarray, sources: np.ndarray, epochs: np.ndarray, records: np.ndarray) -> list[Any]:
         with errors_held():
-            pieces = [
+            slices = [
                 WindowSlice(int(sources[row]), int(epochs[row]), records[row : row + 1], Frames.around(payload))
                 for row, payload in enumerate(payloads)
             ]
-            batch = first_batch(collator.collate(Chunk(0, 1, len(pieces)), pieces, None))
+            batch = first_batch(collator.collate(Chunk(0, 1, len(slices)), slices, None))
             return [for_tensorflow(batch[name]) for name in collator.outputs]
 
     dtypes = [spec.dtype for spec in tensor_specs(collator.outputs).values()]
