@@ -24,19 +24,19 @@ except ImportError as error:
 def run_on_beam(jobs: list[ShardJob], maker: Maker, arguments: Sequence[str]) -> list[Written]:
     """`arguments` are Beam's options as typed on a command line."""
     # Jobs and results travel as files beside the shards: a pipeline's graph has a size limit, and returns no values.
-    notes = [job.folder / f"{job.number}.job" for job in jobs]
-    for note, job in zip(notes, jobs, strict=True):
-        note.write_bytes(pickle.dumps(job))
+    job_files = [job.folder / f"{job.number}.job" for job in jobs]
+    for job_file, job in zip(job_files, jobs, strict=True):
+        job_file.write_bytes(pickle.dumps(job))
     pipeline = _pipeline(arguments)
-    _ = pipeline | beam.Create(list(map(str, notes))) | "Write shards" >> beam.Map(write_noted_job, maker)
+    _ = pipeline | beam.Create(list(map(str, job_files))) | "Write shards" >> beam.Map(write_stored_job, maker)
     try:
         with _local_servers_on_loopback(pipeline):
             pipeline.run().wait_until_finish()
-        results = [_read(note.with_suffix(".done")) for note in notes]
+        results = [_unpickle(job_file.with_suffix(".done")) for job_file in job_files]
     except Exception as error:  # Each runner has errors of its own.
         raise TfpipeError(
             f"the Beam pipeline failed, so nothing was written. Its workers need tfpipe, and the source and "
-            f"{notes[0].parent} at the same paths as here. Beam said: {error}"
+            f"{job_files[0].parent} at the same paths as here. Beam said: {error}"
         ) from error
     for result in results:
         if isinstance(result, InputError):
@@ -44,17 +44,17 @@ def run_on_beam(jobs: list[ShardJob], maker: Maker, arguments: Sequence[str]) ->
     return results
 
 
-def write_noted_job(note: str, maker: Maker) -> None:
+def write_stored_job(job_file: str, maker: Maker) -> None:
     """Safe to run again, or twice at once: each file appears only when whole, and always with the same bytes."""
     result: Written | InputError
     try:
-        result = write_job(_read(Path(note)), maker)
+        result = write_job(_unpickle(Path(job_file)), maker)
     except InputError as error:
         result = error  # No retry would mend it.
-    write_whole(Path(note).with_suffix(".done"), pickle.dumps(result))
+    write_whole(Path(job_file).with_suffix(".done"), pickle.dumps(result))
 
 
-def _pipeline(arguments: Sequence[str]) -> Any:
+def _pipeline(arguments: Sequence[str]) -> beam.Pipeline:
     options = PipelineOptions(list(arguments))
     standard = options.view_as(StandardOptions)
     # Beam's default local runner would download a program; this is the one that it then falls back on.
@@ -66,7 +66,7 @@ def _pipeline(arguments: Sequence[str]) -> Any:
         raise InputError(f"Beam refused its options: {error}") from None
 
 
-def _local_servers_on_loopback(pipeline: Any) -> contextlib.AbstractContextManager[Any]:
+def _local_servers_on_loopback(pipeline: beam.Pipeline) -> contextlib.AbstractContextManager[object]:
     """To reach its threads or processes, Beam's local runner listens on every interface, and has no setting for it."""
     if pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory":
         return contextlib.nullcontext()
@@ -81,5 +81,5 @@ def _local_servers_on_loopback(pipeline: Any) -> contextlib.AbstractContextManag
     return mock.patch.object(worker_handlers, "grpc", types.SimpleNamespace(**vars(grpc) | {"server": server}))
 
 
-def _read(note: Path) -> Any:
-    return pickle.loads(note.read_bytes())
+def _unpickle(path: Path) -> Any:
+    return pickle.loads(path.read_bytes())

@@ -21,7 +21,7 @@ from tfpipe.records import Records, Staging, find_splits
 from tfpipe.sources.box_counts import BoxCounts
 from tfpipe.sources.problems import counted, printable
 from tfpipe.sources.sample import Sample
-from tfpipe.tasks.generate.makers import Made, Maker, Part, Tally, content_digest, sample_digest
+from tfpipe.tasks.generate.makers import ItemStatistics, MadeRecords, Maker, Part, content_digest, sample_digest
 from tfpipe.tasks.generate.request import DataRequest
 from tfpipe.tasks.generate.work import ShardJob, Work, Written, shard_jobs, work_out, write_job
 
@@ -55,7 +55,7 @@ def generate(
 
     With `beam`, the command-line options of an Apache Beam pipeline, that pipeline writes the same files.
     """
-    run = run_locally if beam is None else _beam_runner(beam)
+    run = _run_locally if beam is None else _beam_runner(beam)
     work = work_out(request if beam is None else request.with_absolute_paths())
     with Staging(out, [split for split in work.splits if split], delete=delete) as staging:
         if request.source is not None and len(work.splits) > 1:
@@ -65,14 +65,14 @@ def generate(
         summaries = {}
         for split in work.splits:
             results = [result for result in written if result.split == split]
-            tally = sum((result.tally for result in results), Tally())
+            statistics = sum((result.statistics for result in results), ItemStatistics())
             shards = [result.shard for result in results]
-            metadata = _metadata(request, work, split, tally, skipped)
+            metadata = _metadata(request, work, split, statistics, skipped)
             records = staging.finish(work.maker.features, shards, split=split, metadata=metadata).records
             if not records:
                 raise InputError(f"{Path(out, split)}: all of its images are damaged, so nothing was written.")
             size = sum(shard.size for shard in shards)
-            summaries[split] = Summary(Path(out, split), records, len(shards), size, tally.boxes)
+            summaries[split] = Summary(Path(out, split), records, len(shards), size, statistics.boxes)
     return Generated(summaries, skipped)
 
 
@@ -101,13 +101,16 @@ def _beam_runner(arguments: Sequence[str]) -> Callable[[list[ShardJob], Maker], 
 
 
 def _warn_of_copies(splits: Mapping[str, Part]) -> None:
-    """Of image files that are in two splits. Only those that share their size with another split's are read."""
+    """Warns of image files that are in two splits. Only those of the same size as another split's are read."""
     by_size: dict[int, list[tuple[str, Sample]]] = collections.defaultdict(list)
     for split, part in splits.items():
         for sample in part.items:
             size = len(sample.image) if isinstance(sample.image, bytes) else sample.image.stat().st_size
             by_size[size].append((split, sample))
-    suspects = [entry for alike in by_size.values() if len({split for split, _ in alike}) > 1 for entry in alike]
+    suspects = []
+    for alike in by_size.values():
+        if len({split for split, _ in alike}) > 1:
+            suspects += alike
     first: dict[int, tuple[str, Sample]] = {}
     copies = []
     for split, sample in suspects:
@@ -123,7 +126,7 @@ def _warn_of_copies(splits: Mapping[str, Part]) -> None:
 
 
 def _count_damaged(written: list[Written], skip_bad: bool) -> int:
-    damaged = [message for result in written for message in result.tally.damaged]
+    damaged = [message for result in written for message in result.statistics.damaged]
     if damaged and not skip_bad:
         heading = f"{counted(len(damaged), 'image')} cannot be used, so nothing was written:"
         raise InputError("\n  ".join([heading, *damaged]) + "\nMend them, or pass --skip-bad to use the others.")
@@ -132,18 +135,18 @@ def _count_damaged(written: list[Written], skip_bad: bool) -> int:
     return len(damaged)
 
 
-def _metadata(request: DataRequest, work: Work, split: str, tally: Tally, skipped: int) -> dict[str, Any]:
+def _metadata(request: DataRequest, work: Work, split: str, statistics: ItemStatistics, skipped: int) -> dict[str, Any]:
     of_images = {
         "geometry": request.geometry,
         "crops": work.splits[split].crops,
-        "boxes": asdict(tally.boxes),
+        "boxes": asdict(statistics.boxes),
         "skipped": skipped,
         "source": None if request.source is None else os.fspath(request.source),
     }
     return {
         "task": request.dataset,
         **(of_images if request.dataset == "east" else {}),
-        "source_digest": _digest_text(work, tally.digest),
+        "source_digest": _digest_text(work, statistics.digest),
         "request": request.settings(),
         "tfpipe": tfpipe.__version__,
     }
@@ -153,10 +156,8 @@ def _digest_text(work: Work, samples_digest: int) -> str:
     return f"{(work.digest + samples_digest) % 2**128:032x}"
 
 
-# Shards written on this machine. All cores work on one shard after another, so even a single file uses them all.
-
-
-def run_locally(jobs: list[ShardJob], maker: Maker) -> list[Written]:
+def _run_locally(jobs: list[ShardJob], maker: Maker) -> list[Written]:
+    """All cores work on one shard after another, so even a single file uses them all."""
     records = sum(job.part.records for job in jobs)
     processes = maker.gains_from_processes(records, usable_cores())
     tasks = (task for job in jobs for task in job.tasks(maker))
@@ -165,7 +166,7 @@ def run_locally(jobs: list[ShardJob], maker: Maker) -> list[Written]:
         contextlib.closing(map_in_order(maker, tasks, processes=processes)) as results,
     ):
 
-        def results_of(job: ShardJob) -> Iterator[Made]:
+        def results_of(job: ShardJob) -> Iterator[MadeRecords]:
             for made in itertools.islice(results, len(job.tasks(maker))):
                 advance(len(made.records), job.split)
                 yield made

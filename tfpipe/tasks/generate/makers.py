@@ -1,6 +1,7 @@
 """Images, scene numbers and row numbers turned into records. Each record depends on its own item alone."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from tfpipe.tasks.numpy import rows
 Record = dict[str, Any]
 
 _CROP_JPEG_QUALITY = 90
+_BLOCK_ROWS = 500
 
 
 class Part(NamedTuple):
@@ -42,7 +44,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Tally:
+class ItemStatistics:
     """What is learned about items while they are made."""
 
     boxes: BoxCounts = field(default_factory=BoxCounts)
@@ -50,13 +52,13 @@ class Tally:
     digest: int = 0
     """The sum of `sample_digest` over labelled images; a sum does not depend on how the work was cut."""
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.boxes + other.boxes, self.damaged + other.damaged, self.digest + other.digest)
+    def __add__(self, other: "ItemStatistics") -> "ItemStatistics":
+        return ItemStatistics(self.boxes + other.boxes, self.damaged + other.damaged, self.digest + other.digest)
 
 
-class Made(NamedTuple):
+class MadeRecords(NamedTuple):
     records: list[Record]
-    tally: Tally
+    statistics: ItemStatistics
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,17 @@ class RowMaker:
         """Sending a row to another process costs more than making it."""
         return False
 
-    def __call__(self, part: Part) -> Made:
+    def __call__(self, part: Part) -> MadeRecords:
         """Rows come in blocks with a seed each, so that a row is the same whichever part holds it."""
-        size, records = 500, list[Record]()
-        for block in range(part.items[0] // size, part.items[-1] // size + 1):
-            columns = rows.make_rows(size, np.random.default_rng([self.seed, 1 + block]))
-            wanted = slice(max(part.items[0] - block * size, 0), part.items[-1] + 1 - block * size)
+        records: list[Record] = []
+        first, end = part.items[0], part.items[-1] + 1
+        for block in range(first // _BLOCK_ROWS, math.ceil(end / _BLOCK_ROWS)):
+            columns = rows.make_rows(_BLOCK_ROWS, np.random.default_rng([self.seed, 1 + block]))
+            block_start = block * _BLOCK_ROWS
+            wanted = slice(max(first - block_start, 0), end - block_start)
             values = zip(*(column[wanted] for column in columns.values()), strict=True)
             records += (dict(zip(columns, row, strict=True)) for row in values)
-        return Made(records, Tally())
+        return MadeRecords(records, ItemStatistics())
 
 
 @dataclass(frozen=True)
@@ -98,21 +102,23 @@ class EastMaker:
 
         A scene holds it for half of its 5 ms, and a photo or a crop for a quarter of its 1.5 ms.
         """
-        return records > 500 if self.scenes else records > 4000 and cores > 4
+        if self.scenes:
+            return records > 500
+        return records > 4000 and cores > 4
 
-    def __call__(self, part: Part) -> Made:
-        made = Made([], Tally())
+    def __call__(self, part: Part) -> MadeRecords:
+        made = MadeRecords([], ItemStatistics())
         for item in part.items:
             sample = self.scenes[item] if self.scenes else item
             if not self.scenes:
-                made.tally.digest += sample_digest(sample)
+                made.statistics.digest += sample_digest(sample)
             try:
                 encoded = storable_bytes(sample.image)
                 size = image_size(encoded)
             except InputError as error:
-                made.tally.damaged.append(str(error))
+                made.statistics.damaged.append(str(error))
                 continue
-            made.tally.boxes += count_boxes(sample.quads, sample.ignore, size, self.augmentation.min_text_px)
+            made.statistics.boxes += count_boxes(sample.quads, sample.ignore, size, self.augmentation.min_text_px)
             if part.crops:
                 made.records.extend(self._crops(sample, encoded, part.crops))
             else:

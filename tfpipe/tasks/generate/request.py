@@ -88,19 +88,19 @@ class DataRequest:
         settings["split"] = self.split and list(self.split.items())  # Their order matters.
         return json.loads(json.dumps(settings))
 
-    def matches(self, stored: Any) -> bool:
-        """Whether `settings()` of any version asked for the same data. One that it did not have was at its default."""
+    def matches(self, stored: object) -> bool:
+        """Whether `stored`, any version's `settings()`, asks for the same data. What it lacks is at its default."""
         if not isinstance(stored, dict):
             return False
-        then = flattened(DataRequest().settings()) | flattened(stored)
-        return all(then[name] == value for name, value in flattened(self.settings()).items() if self._uses(name))
+        earlier = flattened(DataRequest().settings()) | flattened(stored)
+        return all(earlier[name] == value for name, value in flattened(self.settings()).items() if self._uses(name))
 
     def with_absolute_paths(self) -> "DataRequest":
         paths: dict[str, Any] = {name: Path(path).absolute() for name in _PATHS if (path := getattr(self, name))}
         return replace(self, **paths)
 
     def _uses(self, setting: str) -> bool:
-        """The default of a setting that has no effect may change between versions."""
+        """Whether the setting affects this request's data. The default of one that does not may change freely."""
         name, _, inner = setting.partition(".")
         if name == "augmentation" and inner != "min_text_px":
             return bool(self.crops)

@@ -1,6 +1,5 @@
 """A request worked out: its splits, their shards, and how one shard is written."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,12 +21,12 @@ from tfpipe.sources.synthetic.vocabulary import read_words
 from tfpipe.splits import FOR_TRAINING, TEST, TRAIN, VAL, choose_split, consecutive, divide, is_held_out, own_splits
 from tfpipe.tasks.generate.makers import (
     EastMaker,
-    Made,
+    ItemStatistics,
+    MadeRecords,
     Maker,
     Part,
     Record,
     RowMaker,
-    Tally,
     content_digest,
     sample_digest,
 )
@@ -54,13 +53,14 @@ class ShardJob(NamedTuple):
     part: Part
 
     def tasks(self, maker: Maker) -> list[Part]:
-        return self.part.cut(min(math.ceil(self.part.records / maker.records_per_task), len(self.part.items)))
+        wanted = math.ceil(self.part.records / maker.records_per_task)
+        return self.part.cut(min(wanted, len(self.part.items)))
 
 
 class Written(NamedTuple):
     split: str
     shard: Shard
-    tally: Tally
+    statistics: ItemStatistics
 
 
 def work_out(request: DataRequest) -> Work:
@@ -89,24 +89,25 @@ def shard_jobs(work: Work, files: int | None, folder_of: Callable[[str], Path]) 
     """The cuts depend on the request alone, never on the machine."""
     jobs = []
     for split, part in work.splits.items():
-        shards = min(files or math.ceil(part.records / work.maker.records_per_file), len(part.items), MAX_SHARDS)
+        wanted = files or math.ceil(part.records / work.maker.records_per_file)
+        shards = min(wanted, len(part.items), MAX_SHARDS)
         jobs += [
             ShardJob(split, folder_of(split), number, shards, piece) for number, piece in enumerate(part.cut(shards))
         ]
     return jobs
 
 
-def write_job(job: ShardJob, maker: Maker, made: Iterable[Made] | None = None) -> Written:
+def write_job(job: ShardJob, maker: Maker, made: Iterable[MadeRecords] | None = None) -> Written:
     """Writes one shard; a second try is harmless. `made` is its tasks' results, where other cores have made them."""
-    tallies: list[Tally] = []
+    task_statistics: list[ItemStatistics] = []
 
-    def records() -> Iterator[list[Record]]:
+    def records() -> Iterator[Record]:
         for result in map(maker, job.tasks(maker)) if made is None else made:
-            tallies.append(result.tally)
-            yield result.records
+            task_statistics.append(result.statistics)
+            yield from result.records
 
-    shard = write_shard(job.folder, job.number, job.shards, itertools.chain.from_iterable(records()), maker.features)
-    return Written(job.split, shard, sum(tallies, Tally()))
+    shard = write_shard(job.folder, job.number, job.shards, records(), maker.features)
+    return Written(job.split, shard, sum(task_statistics, ItemStatistics()))
 
 
 def _parts(request: DataRequest, splits: Mapping[str, Sequence[Any]]) -> dict[str, Part]:
