@@ -10,7 +10,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 benchmark: .venv/installed .venv/installed-peers
 	PYTHONPATH=.venv/peers $(BIN)/python -m tools.benchmarks $(ARGS)

@@ -8,6 +8,26 @@ import pytest
 
 from tfpipe.cli.app import main
 
+# pytest-xdist deals whole files out in this order, so the quick ones come last and fill the gaps. The manual's examples
+# use nearly all of the compiled code and the Estimator's tests none, so one worker fills Numba's cache for both.
+SLOWEST_FIRST = ("test_docs.py", "estimator", "tasks", "memory", "pipeline", "inference", "networks", "formats")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        top = item.path.relative_to(Path(__file__).parent).parts[0]
+        return SLOWEST_FIRST.index(top) if top in SLOWEST_FIRST else len(SLOWEST_FIRST)
+
+    items.sort(key=place)
+
+
+@pytest.fixture(autouse=True)
+def untouched_logging():
+    """The command line, wherever it ran, leaves the package's log lines going to stderr and not to `caplog`."""
+    logger = logging.getLogger("tfpipe")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -37,7 +57,4 @@ def cli(capsys):
             main([str(argument) for argument in arguments])
         return CommandResult(stopped.value.code or 0, *capsys.readouterr())
 
-    yield run
-    logger = logging.getLogger("tfpipe")
-    logger.handlers, logger.propagate = [], True
-    logger.setLevel(logging.NOTSET)
+    return run
