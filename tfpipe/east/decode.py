@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 from tfpipe._common.jit import compiled
 from tfpipe._common.validation import require_between
 from tfpipe.east.nms import non_max_suppression, overlap, overlap_scratch
-from tfpipe.east.quads import direction, first_corner
-from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, FloatArray, Quads
+from tfpipe.east.quads import direction, first_corner, signed_areas
+from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Detections, Flags, FloatArray, Quads
 from tfpipe.errors import InputError
 
 _Numbers = NDArray[np.int64]
@@ -31,6 +31,7 @@ _WITNESS_SEARCH = 64
 _MAX_IOU = 0.3
 _MAX_COVERED = 0.7
 _MAX_REACH_PX = 1e6
+_MAX_AREA_A_CELL, _AREA_ALWAYS_ALLOWED = 32 * STRIDE**2, 4e6
 _WEIGHT_PER_LOGIT = 0.5
 _HIGHEST_SCORE = 1 - 1e-6
 
@@ -95,8 +96,19 @@ def decode_cells(cells: Cells, box_threshold: float) -> Detections:
     cell_quads = _cell_quads(cells.places, cells.geometry)
     groups = group_cells(cells.places, cells.scores, cell_quads)
     quads, logits, masses = _average(groups, cells.places, logit(cells.scores), cell_quads)
-    quads, scores = without_repeats(Detections(quads, sigmoid(logits)), masses)
+    supported = _are_supported(quads, np.bincount(groups, minlength=len(quads)))
+    quads, scores = without_repeats(Detections(quads[supported], sigmoid(logits[supported])), masses[supported])
     return Detections(quads[scores >= box_threshold], scores[scores >= box_threshold])
+
+
+def _are_supported(quads: Quads, cell_counts: _Numbers) -> Flags:
+    """True for all, unless together they claim many times the area that their cells could be the cores of, as an
+    untrained network's do. Then those that claim most for each cell go, before the time is spent to compare them."""
+    areas = np.abs(signed_areas(quads))
+    order = np.argsort(areas / cell_counts, kind="stable")
+    supported = np.empty(len(quads), bool)
+    supported[order] = np.cumsum(areas[order]) <= max(_MAX_AREA_A_CELL * cell_counts.sum(), _AREA_ALWAYS_ALLOWED)
+    return supported
 
 
 def without_repeats(detections: Detections, strengths: FloatArray) -> Detections:

@@ -8,7 +8,7 @@ from tfpipe.east.quads import signed_areas
 from tfpipe.east.types import Flags, FloatArray, Quads
 
 _LEAST_BUCKET_PX = 16.0
-_BUCKET_QUADS = 64
+_BUCKET_QUADS = 48
 
 
 @compiled
@@ -119,8 +119,17 @@ def non_max_suppression(quads: Quads, strengths: FloatArray, max_iou: float, max
     pairs, shared = overlapping_pairs(quads[order])
     own_areas, other_areas = signed_areas(quads[order])[pairs.T]
     is_repeat = (shared > max_iou * (own_areas + other_areas - shared)) | (shared > max_covered * own_areas)
-    keep = np.ones(len(quads), bool)
-    for weaker, stronger in order[pairs[is_repeat]].tolist():
-        if keep[stronger]:
-            keep[weaker] = False
+    keep = np.empty(len(quads), bool)
+    keep[order] = survivors(len(quads), pairs, is_repeat.astype(np.float64), 0.0)
     return keep
+
+
+@compiled
+def survivors(count: int, pairs: NDArray[np.int64], harms: NDArray[np.float64], most_harm: float) -> Flags:
+    """[count] flags for quads in falling order of strength. One goes if the harms done to it by the stronger quads that
+    stay add up to more than `most_harm`. `pairs` are from `overlapping_pairs`."""
+    suffered = np.zeros(count)
+    for number in range(len(pairs)):
+        if suffered[pairs[number, 1]] <= most_harm:
+            suffered[pairs[number, 0]] += harms[number]
+    return suffered <= most_harm

@@ -18,7 +18,7 @@ _LARGE_IMAGE_PX = 1600
 class Sizing:
     """Text whose box is between the two thicknesses keeps its size. Other text is doubled or halved until it is."""
 
-    min_text_px: float = 16
+    min_text_px: float = 20
     max_text_px: float = 48
     min_scale: float = 1 / 256
     max_scale: float = 4.0

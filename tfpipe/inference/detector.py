@@ -19,7 +19,7 @@ from tfpipe.errors import InputError
 from tfpipe.inference.box_fusion import fuse_boxes
 from tfpipe.inference.model_file import WeightType, find_model
 from tfpipe.inference.network import Network
-from tfpipe.inference.pyramid import detect_at_every_size
+from tfpipe.inference.pyramid import Pyramid
 from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
 from tfpipe.sources.images import MAX_PIXELS, as_rgb, read_image
@@ -92,7 +92,7 @@ class Detector:
     def _looks(self, pixels: Image) -> list[Detections]:
         if self._scales:
             return [self._look(pixels, scale) for scale in self._scales]
-        return [detect_at_every_size(pixels, self._look, self._network.description.sizing)]
+        return [Pyramid(self._look, self._network.description.sizing, self.decoding.cell_threshold).detect(pixels)]
 
     def _look(self, pixels: Image, scale: float) -> Detections:
         view = scaled(pixels, scale)

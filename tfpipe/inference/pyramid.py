@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfpipe.east.decode import logit, sigmoid
-from tfpipe.east.nms import overlapping_pairs
+from tfpipe.east.nms import overlapping_pairs, survivors
 from tfpipe.east.quads import signed_areas, thicknesses
 from tfpipe.east.scaling import Sizing
-from tfpipe.east.types import Detections, Image, Quads
+from tfpipe.east.types import Detections, FloatArray, Image, Quads
+from tfpipe.inference.deskew import Deskew
 from tfpipe.inference.regions import Region, detailed_regions, regions_around
 from tfpipe.sources.images import MAX_PIXELS
 
@@ -23,13 +25,19 @@ Look = Callable[[Image, float], Detections]
 """The network's boxes for an image at a scale, in that image's pixels."""
 
 _SEARCH_STEP = 4
-_DOUBT_IF_SMALL, _DOUBT_IF_LARGE = 1.0, 1.0
-_DOUBT_IF_ALONE = _DOUBT_IF_COARSE = _DOUBT_IF_FINE = 0.0
-_PIECE = 0.4
-_PIECE_LEAD = 0.0
-_MOST_COVERED = 0.4
 _CUT_PX = 3
 _MOST_PIXELS_OVER_DOUBLE = 2e6
+_MOST_COVERED = 0.4
+_NOISE_OVERLAP = 2
+"""Boxes that cover an image this many times over come from an untrained network, and earn no closer look."""
+
+# These are logits, chosen on the validation sets.
+_SURE_ENOUGH_TO_ASK = 1.0
+"""How far above the cell threshold a box must score to be looked at again."""
+_DOUBT_IF_SMALL, _DOUBT_IF_LARGE = 1.5, 0.7
+"""For each halving or doubling by which a box's size at its level misses the range."""
+_DOUBT_IF_ALONE, _TRUST_IF_CONFIRMED = 0.5, 0.7
+"""For a box that no other level sees, and for one that others see whole."""
 
 
 class Level(NamedTuple):
@@ -38,83 +46,110 @@ class Level(NamedTuple):
     boxes: Detections
 
 
-def detect_at_every_size(image: Image, look: Look, sizing: Sizing) -> Detections:
-    return merge_levels(run_levels(image, look, sizing), sizing)
+class Pyramid(NamedTuple):
+    look: Look
+    sizing: Sizing
+    cell_threshold: float
 
+    def detect(self, image: Image) -> Detections:
+        first = self._search(image)
+        # One scale alone is for a model that knows only its own photos' view.
+        if self.sizing.min_scale == self.sizing.max_scale:
+            return first.boxes
+        deskew = Deskew.of(self._sure(first), image)
+        if deskew is None:
+            return self.merged(self.levels(image, first))
+        upright = deskew.upright(image)
+        quads, scores = self.merged(self.levels(upright, self._search(upright)))
+        return Detections(deskew.restored(quads), scores)
 
-def run_levels(image: Image, look: Look, sizing: Sizing) -> list[Level]:
-    height, width = image.shape[:2]
-    scale = finest = sizing.scale_for(height, width)
-    levels = {scale: _run(image, look, scale, detailed_regions(image, scale))}
-    while min(height, width) * scale > sizing.max_text_px and scale > sizing.min_scale:
-        scale = max(scale / _SEARCH_STEP, sizing.min_scale)
-        levels[scale] = _run(image, look, scale, [Region(0, 0, width, height)])
+    def _search(self, image: Image) -> Level:
+        scale = self.sizing.scale_for(*image.shape[:2])
+        return self._run(image, scale, detailed_regions(image, scale))
 
-    # Upwards, since an enlarged level may find text that is still too small.
-    while (scale := 2 * scale) <= sizing.max_scale:
-        if scale not in levels:
-            sources = [levels[near] for near in (scale / 2, scale * 2) if near in levels]
-            asking = [_asking_for(scale, level, sizing) for level in sources if scale < finest or level.scale < scale]
-            regions = regions_around(np.concatenate([np.empty((0, 4, 2), np.float32), *asking]), image, scale)
-            pixels = sum((right - left) * (bottom - top) for left, top, right, bottom in regions) * scale**2
-            if regions and pixels <= (_MOST_PIXELS_OVER_DOUBLE if scale > 2 else MAX_PIXELS):
-                levels[scale] = _run(image, look, scale, regions)
-    return list(levels.values())
+    def levels(self, image: Image, first: Level) -> list[Level]:
+        height, width = image.shape[:2]
+        scale, levels = first.scale, {first.scale: first}
+        while min(height, width) * scale > self.sizing.max_text_px and scale > self.sizing.min_scale:
+            scale = max(scale / _SEARCH_STEP, self.sizing.min_scale)
+            levels[scale] = self._run(image, scale, [Region(0, 0, width, height)])
 
+        # Upwards, since an enlarged level may find text that is still too small.
+        while (scale := 2 * scale) <= self.sizing.max_scale:
+            if scale in levels:
+                continue
+            regions = regions_around(self._asking_for(scale, levels), image, scale)
+            if regions and _area(regions) * scale**2 <= (_MOST_PIXELS_OVER_DOUBLE if scale > 2 else MAX_PIXELS):
+                levels[scale] = self._run(image, scale, regions)
+        return list(levels.values())
 
-def _asking_for(scale: float, level: Level, sizing: Sizing) -> Quads:
-    seen_px = thicknesses(level.boxes.quads) * level.scale
-    return level.boxes.quads[seen_px < sizing.min_text_px if scale > level.scale else seen_px > sizing.max_text_px]
+    def _asking_for(self, scale: float, levels: dict[float, Level]) -> Quads:
+        """The boxes that are too small at the level below, or too large at the level above."""
+        asking = [np.empty((0, 4, 2), np.float32)]
+        if scale / 2 in levels:
+            quads = self._sure(levels[scale / 2])
+            asking.append(quads[thicknesses(quads) * scale / 2 < self.sizing.min_text_px])
+        if scale * 2 in levels:
+            quads = self._sure(levels[scale * 2])
+            asking.append(quads[thicknesses(quads) * scale * 2 > self.sizing.max_text_px])
+        return np.concatenate(asking)
 
+    def _sure(self, level: Level) -> Quads:
+        quads = level.boxes.quads[self._above_threshold(level.boxes.scores) > _SURE_ENOUGH_TO_ASK]
+        return quads[:0] if signed_areas(quads).sum() > _NOISE_OVERLAP * _area(level.regions) else quads
 
-def _run(image: Image, look: Look, scale: float, regions: list[Region]) -> Level:
-    """A box that a region's edge cuts is left to the other levels."""
-    parts = [Detections(np.empty((0, 4, 2), np.float32), np.empty(0, np.float32))]
-    for left, top, right, bottom in regions:
-        quads, scores = look(image[top:bottom, left:right], scale)
-        quads = quads + np.array((left, top), np.float32)
+    def _above_threshold(self, scores: FloatArray) -> FloatArray:
+        return logit(scores) - logit(self.cell_threshold)
+
+    def _run(self, image: Image, scale: float, regions: list[Region]) -> Level:
+        """A box that a region's edge cuts is left to the other levels."""
+        height, width = image.shape[:2]
         slack = _CUT_PX / scale
-        lows = [edge + slack if edge else -math.inf for edge in (left, top)]
-        highs = [
-            edge - slack if edge < end else math.inf for edge, end in ((right, image.shape[1]), (bottom, len(image)))
-        ]
-        is_whole = ((quads >= lows) & (quads <= highs)).all(axis=(1, 2))
-        parts.append(Detections(quads[is_whole], scores[is_whole]))
-    return Level(scale, regions, Detections(*map(np.concatenate, zip(*parts, strict=True))))
+        parts = [Detections(np.empty((0, 4, 2), np.float32), np.empty(0, np.float32))]
+        for left, top, right, bottom in regions:
+            quads, scores = self.look(image[top:bottom, left:right], scale)
+            quads = quads + np.array((left, top), np.float32)
+            lows = [edge + slack if edge > 0 else -math.inf for edge in (left, top)]
+            highs = [edge - slack if edge < end else math.inf for edge, end in ((right, width), (bottom, height))]
+            is_whole = ((quads >= lows) & (quads <= highs)).all(axis=(1, 2)) & (signed_areas(quads) > 0)
+            parts.append(Detections(quads[is_whole], scores[is_whole]))
+        return Level(scale, regions, _joined(parts))
+
+    def merged(self, levels: list[Level]) -> Detections:
+        quads, scores = _joined([level.boxes for level in levels])
+        scales = np.repeat([level.scale for level in levels], [len(level.boxes.scores) for level in levels])
+        seen_px = np.maximum(thicknesses(quads) * scales, 1e-3)
+        too_small = np.log2(self.sizing.min_text_px / seen_px).clip(0)
+        too_large = np.log2(seen_px / self.sizing.max_text_px).clip(0)
+        logits = logit(scores) - _DOUBT_IF_SMALL * too_small - _DOUBT_IF_LARGE * too_large
+        order = np.argsort(-logits, kind="stable")
+        quads, scores, scales, logits = quads[order], scores[order], scales[order], logits[order]
+
+        pairs, shared = overlapping_pairs(quads)
+        across_levels = scales[pairs[:, 0]] != scales[pairs[:, 1]]
+        pairs, shared = pairs[across_levels], shared[across_levels]
+        confirmed = _confirmed_shares(quads, sigmoid(self._above_threshold(scores)), pairs, shared)
+        logits += confirmed * _TRUST_IF_CONFIRMED - (1 - confirmed) * _DOUBT_IF_ALONE
+        # By the sum of the stronger boxes, so that several words together replace a box round them all.
+        keep = survivors(len(quads), pairs, shared / signed_areas(quads)[pairs[:, 0]], _MOST_COVERED)
+        return Detections(quads[keep], sigmoid(logits[keep]))
 
 
-def merge_levels(levels: list[Level], sizing: Sizing) -> Detections:
-    if len(levels) == 1:
-        return levels[0].boxes
-    quads, scores = map(np.concatenate, zip(*(level.boxes for level in levels), strict=True))
-    scales = np.repeat([level.scale for level in levels], [len(level.boxes.scores) for level in levels])
-    text_px = np.maximum(thicknesses(quads), 1e-3)
-    too_small, too_large = np.log2(
-        [sizing.min_text_px / (text_px * scales), text_px * scales / sizing.max_text_px]
-    ).clip(0)
-    logits = logit(scores) - _DOUBT_IF_SMALL * too_small - _DOUBT_IF_LARGE * too_large
-    order = np.argsort(-logits, kind="stable")
-    quads, logits, scales, text_px = quads[order], logits[order], scales[order], text_px[order]
-
-    pairs, shared = overlapping_pairs(quads)
-    areas = signed_areas(quads)
-    across = scales[pairs[:, 0]] != scales[pairs[:, 1]]
-    pairs, shared = pairs[across], shared[across]
+def _confirmed_shares(quads: Quads, weights: FloatArray, pairs: NDArray, shared: NDArray) -> NDArray[np.float64]:
+    """How much of each quad lies in others of a like thickness, by their weights. Text shows at more than one scale,
+    and a pattern that passes for text seldom does."""
     weaker, stronger = pairs.T
-    covered = np.zeros(len(quads))
-    for box, rival, share in zip(weaker.tolist(), stronger.tolist(), (shared / areas[weaker]).tolist(), strict=True):
-        if covered[rival] <= _MOST_COVERED:
-            covered[box] += share
-    keep = covered <= _MOST_COVERED
-    is_piece = keep[weaker] & (shared > 0.7 * areas[stronger]) & (text_px[stronger] > _PIECE * text_px[weaker])
-    keep[stronger[is_piece & (logits[weaker] > logits[stronger] - _PIECE_LEAD)]] = False
-    agree = shared > (areas[weaker] + areas[stronger] - shared) / 2
-    alone = np.ones(len(quads), bool)
-    alone[pairs[agree].ravel()] = False
-    logits = (
-        logits
-        - _DOUBT_IF_ALONE * alone
-        - _DOUBT_IF_COARSE * alone * (scales < 1)
-        - _DOUBT_IF_FINE * alone * (scales > 1)
+    text_px = thicknesses(quads)
+    alike = shared * (
+        np.maximum(text_px[weaker], text_px[stronger]) < 2 * np.minimum(text_px[weaker], text_px[stronger])
     )
-    return Detections(quads[keep], sigmoid(logits[keep]))
+    areas = np.bincount(pairs.ravel(), (alike[:, None] * weights[pairs[:, ::-1]]).ravel(), len(quads))
+    return np.minimum(areas / signed_areas(quads), 1)
+
+
+def _area(regions: list[Region]) -> int:
+    return sum((right - left) * (bottom - top) for left, top, right, bottom in regions)
+
+
+def _joined(parts: list[Detections]) -> Detections:
+    return Detections(*map(np.concatenate, zip(*parts, strict=True)))

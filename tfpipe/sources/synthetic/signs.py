@@ -56,7 +56,7 @@ def draw_street(context: SceneContext) -> Picture:
     # More would blur the photo's own text past reading, and its labels would no longer hold.
     blur_px = camera.blur(rng, image, most_px=0.9 if kept else 2.2)
     camera.add_sensor_noise(rng, image)
-    return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.1, kept=kept)
+    return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.05, kept=kept)
 
 
 def _words_within(context: SceneContext, face: Face, room: float, count: int, case: vocabulary.Case) -> str:
