@@ -1,16 +1,6 @@
 import pytest
 
-
-def small_backbone(images, name):
-    from tfpipe.frameworks import keras
-    from tfpipe.networks.layers import activate, batch_norm, conv2d
-
-    features, stages = keras.layers.Rescaling(1 / 64, -2, name="standardise")(images), []
-    for number in range(1, 6):
-        features = conv2d(features, 16, 3, f"conv{number}", stride=2)
-        features = activate(batch_norm(features, f"bn{number}"), f"relu{number}")
-        stages.append(features)
-    return stages[1:]
+from tests.tasks.bars import small_backbone
 
 
 def _shrink_east():

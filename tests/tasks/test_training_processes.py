@@ -7,13 +7,24 @@ import sys
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 from tests.estimator import toys
+from tests.tasks import bars
 from tfpipe.estimator import lock_model_dir
 from tfpipe.estimator.checkpoints import load_latest
 from tfpipe.tasks.generate import DataRequest, generate
 
-WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; from tfpipe.cli.app import main; main()"
+SMALL_AND_WITHOUT_TENSORFLOW = """
+import sys
+sys.modules["tensorflow"] = None
+from tests.tasks.bars import small_backbone
+from tfpipe.cli.app import main
+from tfpipe.networks.backbones import resnet
+resnet.resnet = small_backbone
+main()
+"""
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +35,14 @@ def rows(tmp_path_factory):
 
 
 def start_training(*arguments, **environment):
-    door = ["-c", WITHOUT_TENSORFLOW] if "KERAS_BACKEND" in environment else ["-m", "tfpipe"]
+    door = ["-c", SMALL_AND_WITHOUT_TENSORFLOW] if "KERAS_BACKEND" in environment else ["-m", "tfpipe"]
     command = [sys.executable, *door, "train", *map(str, arguments)]
-    return subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, stderr=subprocess.PIPE, text=True)
 
 
 def test_killed_inside_a_checkpoint_and_between_two_it_ends_bit_identical(rows, tmp_path):
     (tmp_path / "recipe.toml").write_text("max_steps = 300\nevaluations = 1\ncheckpoint_secs = 0.005\nbatch_size = 8")
-    tool = Path(__file__).parents[2] / "tools/kill_and_resume.py"
+    tool = ROOT / "tools/kill_and_resume.py"
     options = ["--kills", "2", "--max-delay", "0.02", "--", "--recipe", tmp_path / "recipe.toml"]
     report = json.loads(subprocess.check_output([sys.executable, tool, rows, "--out", tmp_path / "runs", *options]))
     assert report["differences"] == []
@@ -67,13 +78,15 @@ def test_training_reads_through_the_data_service(cli, rows, tmp_path):
     assert cli(*arguments, address, "--max-steps", 3).exit_code == 2
 
 
+@pytest.mark.usefixtures("small_east")
 def test_east_trains_on_jax_without_tensorflow_and_tensorflow_agrees(cli, tmp_path):
-    generate(DataRequest(count=10, scene_size=128), tmp_path / "data")
-    (tmp_path / "recipe.toml").write_text("sizing.max_scale = 1.0")
-    arguments = (tmp_path / "data", "--model-dir", tmp_path / "run", "--recipe", tmp_path / "recipe.toml")
-    tiny = ("--init", "none", "--size", 64, "--batch-size", 2, "--max-steps", 1)
-    toys.finish(start_training(*arguments, *tiny, KERAS_BACKEND="jax"))
+    bars.draw_bars(tmp_path)
+    (tmp_path / "recipe.toml").write_text(tomli_w.dumps(bars.RECIPE))
+    data = (tmp_path / "train", "--val", tmp_path / "val")
+    arguments = (*data, "--model-dir", tmp_path / "run", "--recipe", tmp_path / "recipe.toml")
+    toys.finish(start_training(*arguments, KERAS_BACKEND="jax"))
     assert (tmp_path / "run/export/best/current/model.onnx").exists()
     on_jax = toys.logged_metrics(tmp_path / "run", "eval")[-1]["loss"]
+    assert on_jax < 0.3
     assert "already done" in cli("train", *arguments).stdout
     assert load_latest(tmp_path / "run").state.evaluations[-1]["loss"] == pytest.approx(on_jax, rel=1e-4)

@@ -5,50 +5,24 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import tfpipe
+from tests.tasks.bars import RECIPE, STEPS, draw_bars
 from tfpipe.estimator.checkpoints import list_checkpoints, load_checkpoint
 
 pytestmark = pytest.mark.usefixtures("small_east_for_the_module")
-
-STEPS = 60
-RECIPE = {
-    "init": "none",
-    "batch_size": 8,
-    "evaluations": 2,
-    "frozen": ["conv1"],
-    "augmentation": {"sizes": [64], "scales": [1.0], "max_degrees": 0, "background_ratio": 0},
-    "optimizer": {"learning_rate": 0.01},
-    "sizing": {"min_scale": 1, "max_scale": 1},
-}
-
-
-def draw_bars(folder, count, seed, unlabelled=0):
-    """The last pictures have a pale bar with no label, so that the threshold matters to the score."""
-    folder.mkdir()
-    rng = np.random.default_rng(seed)
-    for number in range(count + unlabelled):
-        left, top = rng.integers(4, 16), rng.integers(4, 36)
-        right, bottom = left + rng.integers(32, 44), top + rng.integers(16, 24)
-        pixels = rng.integers(200, 256, (64, 64, 3), np.uint8)
-        pixels[top:bottom, left:right] = 20 if number < count else 60 + 15 * (number - count)
-        Image.fromarray(pixels).save(folder / f"{number}.png")
-        label = f"{left},{top},{right},{top},{right},{bottom},{left},{bottom},bar"
-        (folder / f"{number}.txt").write_text(label if number < count else "")
 
 
 @pytest.fixture(scope="module")
 def bars(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bars")
-    draw_bars(folder / "train", 16, seed=0)
-    draw_bars(folder / "val", 24, seed=1, unlabelled=8)
+    draw_bars(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def trained(bars):
-    return tfpipe.train(bars / "train", bars / "run", val=bars / "val", max_steps=STEPS, **RECIPE)
+    return tfpipe.train(bars / "train", bars / "run", val=bars / "val", **RECIPE)
 
 
 def test_it_learns_to_find_bars_that_it_has_not_seen(trained):
@@ -71,9 +45,9 @@ def test_frozen_layers_stay_as_they_are_and_the_others_move(trained, bars):
     assert unmoved == ["conv1/kernel"]
 
 
-def test_a_frozen_name_that_no_layer_has_is_refused(trained, bars, tmp_path):
+def test_a_frozen_name_that_no_layer_has_is_refused(bars, tmp_path):
     with pytest.raises(tfpipe.InputError, match="`frozen` names 'stem'"):
-        tfpipe.train(bars / "run/shards/data-1", tmp_path, init="none", max_steps=1, frozen=["stem"])
+        tfpipe.train(bars / "train", tmp_path, init="none", max_steps=1, frozen=["stem"])
 
 
 def test_a_best_model_from_the_first_release_is_scored_again_before_it_is_compared(trained, bars, tmp_path):
