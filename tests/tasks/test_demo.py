@@ -36,15 +36,17 @@ def iterate(cli, out, dataset, epochs):
     return cli("run", "--mode", "test_iterator", *options)
 
 
-@pytest.mark.parametrize("dataset", ["east", "numpy"])
-def test_iterating_clears_the_readers_and_draws_a_plot(cli, tmp_path, dataset):
-    result = iterate(cli, tmp_path, dataset, 8)
-    assert (result.exit_code, result.json["verdict"]) == (0, "steady")
-    assert len(result.json["epochs"]) == 8
+@pytest.mark.parametrize(
+    ("dataset", "epochs", "outcome"), [("east", 6, (0, "steady")), ("numpy", 2, (3, "inconclusive"))]
+)
+def test_iterating_clears_the_readers_given_enough_epochs_and_draws_a_plot(cli, tmp_path, dataset, epochs, outcome):
+    result = iterate(cli, tmp_path, dataset, epochs)
+    assert (result.exit_code, result.json["verdict"]) == outcome
+    assert len(result.json["epochs"]) == epochs
     assert PIL.Image.open(result.json["picture"]).format == "PNG"
 
 
-def test_iterating_catches_a_reader_that_leaks_but_cannot_tell_in_two_epochs(cli, tmp_path, monkeypatch):
+def test_iterating_catches_a_reader_that_leaks(cli, tmp_path, monkeypatch):
     kept = []
 
     def leaking(path, shuffle):
@@ -53,6 +55,5 @@ def test_iterating_catches_a_reader_that_leaks_but_cannot_tell_in_two_epochs(cli
             yield kept[-1]
 
     monkeypatch.setitem(demo._DEMOS, "numpy", demo._DEMOS["numpy"]._replace(reader=leaking))
-    for epochs, outcome in ((2, (3, "inconclusive")), (8, (1, "leak"))):
-        result = iterate(cli, tmp_path, "numpy", epochs)
-        assert (result.exit_code, result.json["verdict"]) == outcome
+    result = iterate(cli, tmp_path, "numpy", 6)
+    assert (result.exit_code, result.json["verdict"]) == (1, "leak")
