@@ -40,7 +40,7 @@ _HIGHEST_SCORE = 1 - 1e-6
 class Decoding:
     """The defaults suit calibrated scores, such as the bundled model's."""
 
-    cell_threshold: float = 0.25
+    cell_threshold: float = 0.15
     """Cells that score above this are text."""
     box_threshold: float = 0.5
     """Boxes that score under this are dropped. A box's score is a mean of its cells' that favours the best."""
