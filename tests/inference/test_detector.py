@@ -10,6 +10,7 @@ import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
 from tfpipe.inference.model_file import find_model
+from tfpipe.inference.network import Network
 from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import find_cells
 
@@ -105,3 +106,13 @@ def test_models_that_cannot_be_used_are_named(tmp_path):
     for name, message in messages.items():
         with pytest.raises(tfpipe.InputError, match=message):
             tfpipe.Detector(tmp_path / name)
+
+
+def test_decode_maps_on_the_networks_maps_gives_the_detectors_boxes(sign):
+    image = cv2.copyMakeBorder(sign[0], 0, 16, 0, 16, cv2.BORDER_REPLICATE)
+    expected = tfpipe.Detector(scales=1)(image)
+    quads, scores = tfpipe.decode_maps(*Network(find_model(None))(image))
+    assert len(quads) == len(expected.quads) > 0
+    np.testing.assert_allclose(
+        clockwise(quads[np.argsort(scores)]), expected.quads[np.argsort(expected.scores)], atol=1e-3
+    )

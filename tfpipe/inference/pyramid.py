@@ -27,6 +27,7 @@ Look = Callable[[Image, float], Detections]
 _SEARCH_STEP = 4
 _CUT_PX = 3
 _MOST_PIXELS_OVER_DOUBLE = 2e6
+_MOST_PIXELS_AT_OWN_SIZE = 4e6
 _MOST_COVERED = 0.4
 _NOISE_OVERLAP = 2
 """Boxes that cover an image this many times over come from an untrained network, and earn no closer look."""
@@ -65,7 +66,11 @@ class Pyramid(NamedTuple):
 
     def _search(self, image: Image) -> Level:
         scale = self.sizing.scale_for(*image.shape[:2])
-        return self._run(image, scale, detailed_regions(image, scale))
+        regions = detailed_regions(image, scale)
+        # The smallest print leaves no trace at half size, and a large screen that is mostly blank can afford its own.
+        if scale < 1 <= self.sizing.max_scale and _area(regions) <= _MOST_PIXELS_AT_OWN_SIZE:
+            scale = 1
+        return self._run(image, scale, regions)
 
     def levels(self, image: Image, first: Level) -> list[Level]:
         height, width = image.shape[:2]

@@ -1,0 +1,71 @@
+"""The search over scales, with a stand-in for the network that boxes dark blobs of the sizes that a real one sees."""
+
+import cv2
+import numpy as np
+import pytest
+
+from tfpipe.east.metric import same_boxes
+from tfpipe.east.quads import clockwise, thicknesses
+from tfpipe.east.scaling import OWN_SIZE, Sizing, upgraded
+from tfpipe.east.types import Detections
+from tfpipe.inference.pyramid import Pyramid
+
+
+class Blobs:
+    def __init__(self):
+        self.pixels, self.heights = {}, None
+
+    def __call__(self, image, scale):
+        self.pixels[scale] = self.pixels.get(scale, 0) + image.shape[0] * image.shape[1] * scale**2
+        outlines, _ = cv2.findContours((image[..., 0] < 60).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+        quads = clockwise([cv2.boxPoints(cv2.minAreaRect(outline)) + 0.5 for outline in outlines])
+        seen_px = thicknesses(quads) * scale
+        quads = quads[(seen_px > 3) & (seen_px < 100)]
+        self.heights = np.ptp(quads[..., 1], axis=1) if len(quads) else self.heights
+        return Detections(quads, np.full(len(quads), 0.95, np.float32))
+
+
+def search(shape, boxes, sizing=None):
+    image, look = np.full((*shape, 3), 255, np.uint8), Blobs()
+    quads = clockwise([cv2.boxPoints(box) for box in boxes])
+    cv2.fillPoly(image, list(quads.round().astype(np.int32)), (0, 0, 0))
+    return quads, Pyramid(look, sizing or Sizing(), 0.5).detect(image), look
+
+
+def assert_each_found_once(quads, found):
+    assert len(found.quads) == len(quads)
+    assert sorted(same_boxes(quads, found.quads)[0]) == list(range(len(quads)))
+
+
+def test_words_of_every_size_are_found_once_and_only_their_surroundings_are_enlarged():
+    boxes = [
+        ((100, 50), (40, 7), 0),
+        ((400, 50), (120, 30), 0),
+        ((900, 100), (300, 70), 0),
+        ((800, 700), (1200, 600), 0),
+    ]
+    quads, found, look = search((1200, 1600), boxes)
+    assert_each_found_once(quads, found)
+    assert 0 < look.pixels[2] + look.pixels[4] < 0.05 * 1200 * 1600
+
+
+def test_the_blank_part_of_a_long_image_costs_nothing_at_full_size():
+    quads, found, look = search((16_000, 800), [((300, y), (120, 30), 0) for y in (20, 8000, 15_980)])
+    assert_each_found_once(quads, found)
+    assert look.pixels[1] < 0.03 * 16_000 * 800
+
+
+@pytest.mark.parametrize("degrees", [44, -60, 90])
+def test_a_turned_page_is_looked_at_upright_and_its_boxes_are_turned_back(degrees):
+    centres = np.mgrid[-200:201:130, -150:151:60].reshape(2, -1).T
+    turned = cv2.transform(centres[None].astype(np.float32), cv2.getRotationMatrix2D((0, 0), -degrees, 1))[0] + 400
+    quads, found, look = search((800, 800), [(centre, (100, 26), degrees) for centre in turned.tolist()])
+    assert_each_found_once(quads, found)
+    assert look.heights.max() < 32
+
+
+def test_a_model_of_one_scale_keeps_it_also_from_a_file_of_version_1():
+    stored = {"min_megapixels": 0.5, "max_megapixels": 2.5, "min_scale": 1.0, "max_scale": 1.0}
+    assert Sizing(**upgraded(stored)) == OWN_SIZE
+    assert Sizing(**upgraded(stored | {"min_scale": 0.4, "max_scale": 2.0})) == Sizing()
+    assert list(search((400, 400), [((200, 200), (40, 7), 0)], OWN_SIZE)[2].pixels) == [1]
