@@ -13,6 +13,8 @@ from tfpipe.inference.model_file import find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import find_cells
+from tfpipe.sources.images import read_image
+from tfpipe.sources.synthetic import Scenes
 
 
 def assert_finds(detections, quads):
@@ -108,11 +110,11 @@ def test_models_that_cannot_be_used_are_named(tmp_path):
             tfpipe.Detector(tmp_path / name)
 
 
-def test_decode_maps_on_the_networks_maps_gives_the_detectors_boxes(sign):
-    image = cv2.copyMakeBorder(sign[0], 0, 16, 0, 16, cv2.BORDER_REPLICATE)
-    expected = tfpipe.Detector(scales=1)(image)
+def test_decode_maps_on_the_networks_maps_gives_the_detectors_boxes():
+    image, detector = read_image(Scenes(kinds=("street",))[1].image), tfpipe.Detector(scales=1)
+    expected = detector(image)
+    assert len(detector.candidates(image).quads) > len(expected.quads)
     quads, scores = tfpipe.decode_maps(*Network(find_model(None))(image))
     assert len(quads) == len(expected.quads) > 0
-    np.testing.assert_allclose(
-        clockwise(quads[np.argsort(scores)]), expected.quads[np.argsort(expected.scores)], atol=1e-3
-    )
+    quads = clockwise(quads[np.argsort(scores)].clip(0, len(image)))
+    np.testing.assert_allclose(quads, expected.quads[np.argsort(expected.scores)], atol=1e-3)
