@@ -111,7 +111,8 @@ def test_models_that_cannot_be_used_are_named(tmp_path):
 
 
 def test_decode_maps_on_the_networks_maps_gives_the_detectors_boxes():
-    image, detector = read_image(Scenes(kinds=("street",))[1].image), tfpipe.Detector(scales=1)
+    scenes, detector = Scenes(size=256, kinds=("street",)), tfpipe.Detector(scales=1)
+    image = np.vstack([np.hstack([read_image(scenes[4 * row + n].image) for n in range(4)]) for row in range(4)])
     expected = detector(image)
     assert len(detector.candidates(image).quads) > len(expected.quads)
     quads, scores = tfpipe.decode_maps(*Network(find_model(None))(image))
