@@ -10,6 +10,7 @@ import numpy as np
 
 from tfpipe._common.machine import usable_cores
 from tfpipe.east.types import FloatArray, Image
+from tfpipe.errors import InputError
 from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.model_file import DamagedModelError, ModelDescription, read_model
 
@@ -18,9 +19,15 @@ _networks: "weakref.WeakSet[Network]" = weakref.WeakSet()
 
 
 class Network:
-    """Runs a model file, or its bytes. It can be shared by threads, pickled, and used after a fork."""
+    """Runs a model file, or its bytes. It can be shared by threads, pickled, and used after a fork.
 
-    def __init__(self, model: Path | bytes, name: str = "the model") -> None:
+    One call works on `threads` threads, or without that on every core that the process may use.
+    """
+
+    def __init__(self, model: Path | bytes, name: str = "the model", *, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise InputError(f"threads is {threads}; it must be 1 or more.")
+        self._threads = threads
         self._content = model if isinstance(model, bytes) else read_model(model)
         self._name = name if isinstance(model, bytes) else str(model)
         metadata = self._session.get_modelmeta().custom_metadata_map
@@ -36,12 +43,12 @@ class Network:
 
     def __reduce__(self) -> tuple[object, ...]:
         # By content, since training may replace the file meanwhile.
-        return _unpickled, (self._content, self._name)
+        return _unpickled, (self._content, self._name, self._threads)
 
     @functools.cached_property
     def _session(self) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = usable_cores()
+        options.intra_op_num_threads = self._threads or usable_cores()
         options.log_severity_level = _ERRORS_ONLY
         # A plan is kept for every input size ever seen, which is a leak where sizes vary.
         options.enable_mem_pattern = False
@@ -55,9 +62,9 @@ class Network:
 
 
 @functools.lru_cache(maxsize=1)
-def _unpickled(content: bytes, name: str) -> Network:
+def _unpickled(content: bytes, name: str, threads: int | None) -> Network:
     """A process pool sends the same detector again with every chunk of tasks."""
-    return Network(content, name)
+    return Network(content, name, threads=threads)
 
 
 def _abandon_sessions() -> None:
