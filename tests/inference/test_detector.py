@@ -9,9 +9,10 @@ import pytest
 import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
+from tfpipe.east.types import Detections
+from tfpipe.inference.layout import lay_out
 from tfpipe.inference.model_file import find_model
 from tfpipe.inference.network import Network
-from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import find_cells
 from tfpipe.sources.images import read_image
 from tfpipe.sources.synthetic import Scenes
@@ -85,7 +86,9 @@ def test_reading_order_follows_a_tilted_page():
     )
     tilted = clockwise(cv2.transform(words.astype(np.float32), cv2.getRotationMatrix2D((0, 0), 8, 1)))
     shuffled = np.random.default_rng(0).permutation(len(words))
-    assert shuffled[reading_order(tilted[shuffled])].tolist() == list(range(len(words)))
+    assert shuffled[lay_out(Detections(tilted[shuffled], np.ones(len(words)))).word_order].tolist() == list(
+        range(len(words))
+    )
 
 
 @pytest.mark.parametrize("image", [np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), np.zeros((0, 8, 3), np.uint8)])

@@ -1,7 +1,7 @@
 """`tfpipe evaluate`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,6 +17,10 @@ from tfpipe.cli.options import (
 )
 from tfpipe.cli.output import JsonFlag, given, report
 
+LevelOption = Annotated[
+    Literal["word", "line"] | None, typer.Option(metavar="word|line", help="Give words (the default) or whole lines.")
+]
+
 
 def command(
     data: Annotated[Path, typer.Argument(help="Labelled images, or shards.")],
@@ -26,6 +30,7 @@ def command(
     images: ImagesOption = None,
     label_format: FormatOption = None,
     classes: ClassesOption = None,
+    level: LevelOption = None,
     scales: ScalesOption = None,
     flip: FlipFlag = False,
     threshold: ThresholdOption = None,
@@ -36,6 +41,6 @@ def command(
     from tfpipe.tasks.east.evaluation import evaluate
 
     options = given(model=model, scales=scales, flip=flip or None, box_threshold=threshold, precision=precision)
-    options |= given(classes=classes)
+    options |= given(classes=classes, level=level)
     evaluation = evaluate(data, results=results, plot=plot, images=images, format=label_format, **options)
     report(evaluation.to_dict(), str(evaluation), as_json)

@@ -1,5 +1,6 @@
 """The arrays that every part agrees on."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,3 +40,9 @@ class Maps(NamedTuple):
 class Detections(NamedTuple):
     quads: Quads
     scores: FloatArray
+
+    @classmethod
+    def joined(cls, parts: "Iterable[Detections]") -> "Detections":
+        """The boxes of all the parts, of which there may be none."""
+        nothing = np.empty((0, 4, 2), np.float32), np.empty(0, np.float32)
+        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))

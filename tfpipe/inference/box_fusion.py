@@ -17,7 +17,7 @@ def fuse_boxes(looks: Sequence[Detections]) -> Detections:
     `_DOUBT_IF_ALONE` of its score, since text of a size may show at one scale only."""
     if len(looks) == 1:
         return looks[0]
-    quads, scores = (np.concatenate(field) for field in zip(*looks, strict=True))
+    quads, scores = Detections.joined(looks)
     supporters, supported = same_boxes(quads, quads)
     support = np.bincount(supported, scores[supporters], minlength=len(quads))
     leaders = without_repeats(Detections(quads, scores), support.astype(np.float32)).quads

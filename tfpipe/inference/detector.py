@@ -2,25 +2,26 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import cast
+from typing import get_args
 
 import numpy as np
 import PIL.Image
 from numpy.typing import ArrayLike
 
 from tfpipe._common.files import PathLike
+from tfpipe._common.parallel import map_in_order
 from tfpipe.east.decode import decode_cells
 from tfpipe.east.quads import clockwise, signed_areas
 from tfpipe.east.scaling import scaled
 from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
 from tfpipe.errors import InputError
 from tfpipe.inference.box_fusion import fuse_boxes
+from tfpipe.inference.layout import Layout, Level, lay_out
 from tfpipe.inference.model_file import WeightType, find_model
 from tfpipe.inference.network import Network
 from tfpipe.inference.pyramid import Pyramid
-from tfpipe.inference.reading_order import reading_order
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
 from tfpipe.sources.images import MAX_PIXELS, as_rgb, read_image
 
@@ -32,16 +33,18 @@ IMAGES_AT_ONCE = 2
 class Detector:
     """`Detector()(image)` gives `.quads` [n, 4, 2] in the image's own pixels and in reading order, and `.scores` [n].
 
-    `model` is a training folder, an ONNX file or a bundled model's name. The thresholds are the model's own unless
-    given, and without `scales` each word is looked at on the scale that suits its size. Several `scales`, or `flip`,
-    look at the image more than once and combine the boxes. `upright` gives each quad's axis-aligned bounds. An image
-    over `tile_px` squared pixels is run in tiles. Threads may share one detector.
+    `model` is a training folder, an ONNX file or a bundled model's name. The boxes are words, or with `level="line"`
+    whole lines. The thresholds are the model's own unless given, and without `scales` each word is looked at on the
+    scale that suits its size. Several `scales`, or `flip`, look at the image more than once and combine the boxes.
+    `upright` gives each quad's axis-aligned bounds. An image over `tile_px` squared pixels is run in tiles. The network
+    runs on `threads` threads, or else on every core. Threads may share one detector, and it can be pickled.
     """
 
     def __init__(
         self,
         model: PathLike | Network | None = None,
         *,
+        level: Level = "word",
         precision: WeightType | None = None,
         scales: float | Sequence[float] = (),
         flip: bool = False,
@@ -49,14 +52,22 @@ class Detector:
         box_threshold: float | None = None,
         upright: bool = False,
         tile_px: int = 1792,
+        threads: int | None = None,
     ) -> None:
         scales = [float(scale) for scale in np.ravel(scales)]
         if not all(0 < scale <= 16 for scale in scales):
             raise InputError(f"scales are {list(scales)}; each must be above 0 and at most 16.")
         if tile_px < MIN_TILE_PX or tile_px % SIZE_MULTIPLE:
             raise InputError(f"tile_px is {tile_px}; it must be a multiple of {SIZE_MULTIPLE}, {MIN_TILE_PX} or more.")
-        self.path = None if isinstance(model, Network) else find_model(model, precision)
-        self._network = model if isinstance(model, Network) else Network(cast(Path, self.path))
+        if level not in get_args(Level):
+            raise InputError(f"level is {level!r}; it must be word or line.")
+        self.level = level
+        self.path: Path | None = None
+        if isinstance(model, Network):
+            self._network = model
+        else:
+            self.path = find_model(model, precision)
+            self._network = Network(self.path, threads=threads)
         thresholds = {"cell_threshold": cell_threshold, "box_threshold": box_threshold}
         chosen = {name: value for name, value in thresholds.items() if value is not None}
         self.decoding = dataclasses.replace(self._network.description.decoding, **chosen)
@@ -64,14 +75,24 @@ class Detector:
 
     def __call__(self, image: ImageLike) -> Detections:
         """A path, a file's content, or uint8 [height, width, 3] RGB (grey and RGBA too)."""
-        return self._detect(image, self.decoding.box_threshold)
+        return self.layout(image).at(self.level)
+
+    def map(self, images: Iterable[ImageLike]) -> Iterator[Detections]:
+        """Each image's boxes, in order. Only a few images are taken ahead, so there may be any number of them."""
+        if isinstance(images, str | bytes | os.PathLike):
+            raise InputError("map takes a list of images; for one image, call the detector itself.")
+        return map_in_order(self, images, IMAGES_AT_ONCE)
+
+    def layout(self, image: ImageLike) -> Layout:
+        """Both the words and the lines, and which words form each line."""
+        layout = lay_out(self._words(as_image(image), self.decoding.box_threshold))
+        return layout._replace(words=self._shaped(layout.words), lines=self._shaped(layout.lines))
 
     def candidates(self, image: ImageLike) -> Detections:
-        """The boxes under the box threshold too."""
-        return self._detect(image, 0.0)
+        """The words under the box threshold too, for scoring, and in no particular order."""
+        return self._shaped(self._words(as_image(image), 0.0))
 
-    def _detect(self, image: ImageLike, box_threshold: float) -> Detections:
-        pixels = _as_image(image)
+    def _words(self, pixels: Image, box_threshold: float) -> Detections:
         height, width = pixels.shape[:2]
         if height * width * (largest := max(self._scales, default=1)) ** 2 > MAX_PIXELS:
             raise InputError(f"{width}x{height} at scale {largest:g} is over the limit of {MAX_PIXELS:,} pixels.")
@@ -81,13 +102,15 @@ class Detector:
             looks += [Detections(clockwise((width, 0) + quads * (-1, 1)), scores) for quads, scores in mirrored]
         quads, scores = fuse_boxes(looks)
         quads = np.clip(quads, 0, np.array([width, height], np.float32))
-        kept = np.flatnonzero((scores >= box_threshold) & (signed_areas(quads) > 0))
-        kept = kept[reading_order(quads[kept])]
-        quads = clockwise(quads[kept])
-        if self._upright:
-            (left, top), (right, bottom) = quads.min(axis=1).T, quads.max(axis=1).T
-            quads = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1).reshape(-1, 4, 2)
-        return Detections(quads, scores[kept])
+        kept = (scores >= box_threshold) & (signed_areas(quads) > 0)
+        return Detections(clockwise(quads[kept]), scores[kept])
+
+    def _shaped(self, boxes: Detections) -> Detections:
+        if not self._upright:
+            return boxes
+        (left, top), (right, bottom) = boxes.quads.min(axis=1).T, boxes.quads.max(axis=1).T
+        corners = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1)
+        return Detections(corners.reshape(-1, 4, 2), boxes.scores)
 
     def _looks(self, pixels: Image) -> list[Detections]:
         if self._scales:
@@ -100,7 +123,7 @@ class Detector:
         return Detections(clockwise(quads * np.divide(pixels.shape[1::-1], view.shape[1::-1])), scores)
 
 
-def _as_image(image: ImageLike) -> Image:
+def as_image(image: ImageLike) -> Image:
     if isinstance(image, str | bytes | os.PathLike):
         return read_image(image)
     pixels = as_rgb(image) if isinstance(image, PIL.Image.Image) else np.asarray(image)

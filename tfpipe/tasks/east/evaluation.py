@@ -18,6 +18,7 @@ from tfpipe._common.progress import progress
 from tfpipe.east.types import Detections, Quads
 from tfpipe.errors import InputError
 from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
+from tfpipe.inference.layout import Level
 from tfpipe.inference.model_file import WeightType
 from tfpipe.sources.formats.icdar2015 import read_row
 from tfpipe.sources.images import check_picture_name, refuse_to_overwrite
@@ -29,7 +30,6 @@ from tfpipe.tasks.east.scoreboard import Scoreboard
 
 _PLOT_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 _logger = logging.getLogger(__name__)
-_NOTHING = Detections(np.empty((0, 4, 2), np.float32), np.empty(0, np.float32))
 _Opener = Callable[[], IO[Any]]
 
 
@@ -42,6 +42,7 @@ def evaluate(
     images: PathLike | None = None,
     format: str | None = None,
     classes: Sequence[str] | None = None,
+    level: Level | None = None,
     precision: WeightType | None = None,
     scales: float | Sequence[float] | None = None,
     flip: bool | None = None,
@@ -49,19 +50,22 @@ def evaluate(
     box_threshold: float | None = None,
     upright: bool | None = None,
     tile_px: int | None = None,
+    threads: int | None = None,
 ) -> Scoreboard:
     """`data` is labelled images or shards. With `results`, a folder or zip of ICDAR result files, no model is run.
 
-    The arguments from `precision` on are those of `Detector`, and None leaves its default.
+    The arguments from `level` on are those of `Detector`, and None leaves its default.
     """
     options: dict[str, Any] = {
         "model": model,
+        "level": level,
         "precision": precision,
         "scales": scales,
         "flip": flip,
         "cell_threshold": cell_threshold,
         "upright": upright,
         "tile_px": tile_px,
+        "threads": threads,
     }
     options = {name: value for name, value in options.items() if value is not None}
     if results is not None and options:
@@ -83,8 +87,13 @@ def evaluate(
 
 def _score_detector(detector: Detector, samples: Sequence[Sample]) -> list[Scoreboard]:
     def score(sample: Sample) -> Scoreboard:
-        candidates = detector.candidates(sample.image)
-        return Scoreboard.of_image(sample.quads, sample.ignore, candidates, detector.decoding.box_threshold)
+        if detector.level == "line":
+            # Another threshold would give other lines, not fewer of these, so their scores can suggest none.
+            quads = detector(sample.image).quads
+            found = Detections(quads, np.ones(len(quads), np.float32))
+        else:
+            found = detector.candidates(sample.image)
+        return Scoreboard.of_image(sample.quads, sample.ignore, found, detector.decoding.box_threshold)
 
     boards = []
     with progress("evaluating", len(samples)) as advance:
@@ -139,7 +148,7 @@ def read_results(results: Path, image_names: Sequence[str]) -> list[Detections]:
             _logger.warning("%d result files belong to no labelled image, such as %s.", len(unused), unused[0])
         if missing := chosen.count(None):
             _logger.info("%d of %d images have no result file, and so no detections.", missing, len(chosen))
-        return [_read(files[name], str(results / name)) if name else _NOTHING for name in chosen]
+        return [_read(files[name], str(results / name)) if name else Detections.joined([]) for name in chosen]
 
 
 def _file_for(image: PurePosixPath, by_stem: dict[str, list[str]], results: Path) -> str | None:

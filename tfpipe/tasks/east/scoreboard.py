@@ -71,7 +71,7 @@ class Scoreboard:
     found: Flags
     """[boxes]: whether a detection matched it."""
     has_scores: bool
-    """False for result files whose lines hold no scores, where no threshold is better than another."""
+    """False for joined lines and for result files without scores, where no threshold is better than another."""
 
     @classmethod
     def of_image(cls, quads: Quads, ignore: Flags, detections: Detections, threshold: float) -> "Scoreboard":
