@@ -1,12 +1,18 @@
 import json
 import logging
 import os
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tfpipe.cli.app import main
+from tools import bucket_server
+
+# From the start, so that no test, nor a process that one starts, can reach a real store or ask for real credentials.
+STORE_PORT = bucket_server.reserved_port()
+bucket_server.aim_at(STORE_PORT.getsockname()[1])
 
 # pytest-xdist deals whole files out in this order, so the quick ones come last and fill the gaps. The manual's examples
 # use nearly all of the compiled code and the Estimator's tests none, so one worker fills Numba's cache for both.
@@ -34,6 +40,27 @@ def real_data():
     if "TFPIPE_TEST_DATA" not in os.environ:
         pytest.skip("TFPIPE_TEST_DATA does not name a folder of public data sets")
     return Path(os.environ["TFPIPE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def s3_proxy():
+    with bucket_server.s3_server() as port:
+        proxy = bucket_server.Proxy(STORE_PORT, port)
+        bucket_server.make_bucket("tests")
+        yield proxy
+
+
+@pytest.fixture
+def network(s3_proxy):
+    """What becomes of this test's requests to its bucket."""
+    s3_proxy.network = bucket_server.Network()
+    return s3_proxy.network
+
+
+@pytest.fixture
+def bucket(network):
+    """The URL of an empty folder on an S3 server."""
+    return f"s3://tests/{uuid.uuid4().hex[:8]}"
 
 
 @dataclass

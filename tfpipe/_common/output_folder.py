@@ -8,14 +8,14 @@ import collections
 import contextlib
 import hashlib
 import json
-import os
 import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfpipe._common.files import PathLike, atomic_path, local_path, naming_errors, real_path, write_whole
+from tfpipe._common.bucket_path import BucketPath
+from tfpipe._common.files import PathLike, atomic_path, is_taken, naming_errors, output_path, real_path, write_whole
 from tfpipe.errors import InputError
 
 LEDGER = ".tfpipe-written"
@@ -56,8 +56,8 @@ class OutputFolder:
     """Files by their names relative to `path`, which is made at the first write. Threads may share one."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = local_path(path)
-        if os.path.lexists(self.path) and not self.path.is_dir():
+        self.path = output_path(path)
+        if is_taken(self.path) and not self.path.is_dir():
             raise InputError(f"{self.path}: is a file, or a link that leads nowhere; name a folder to write in.")
         self._lock = threading.Lock()
         self._sources: dict[str, dict[str, Any]] = collections.defaultdict(dict)  # By name, then by digest.
@@ -81,7 +81,7 @@ class OutputFolder:
     def check(self, name: str, content: Content | None = None) -> None:
         """Raises unless writing there would lose nothing. So a file that holds `content` already is no obstacle."""
         path = inside(self.path, name)
-        if not os.path.lexists(path) or self.owns(name):
+        if not is_taken(path) or self.owns(name):
             return
         if content is not None and self._digest(name) == _content_digest(content):
             return
@@ -139,12 +139,12 @@ class OutputFolder:
 
 def check_output(target: PathLike) -> None:
     """For one file that the user named. Call it before the work that makes the content."""
-    path = local_path(target)
+    path = output_path(target)
     OutputFolder(path.parent).check(path.name)
 
 
 def write_output(target: PathLike, content: Content) -> None:
-    path = local_path(target)
+    path = output_path(target)
     OutputFolder(path.parent).write(path.name, content)
 
 
@@ -164,9 +164,11 @@ def _folder_digest(digests: Mapping[str, str | None]) -> str:
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+    elif isinstance(path, BucketPath):
+        path.discard()
+    else:
         # Hidden first, so that a kill leaves no half of it to pass for an edit.
         with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=path.parent) as hidden:
             path.rename(Path(hidden, "old"))
-    else:
-        path.unlink(missing_ok=True)
