@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 if os.environ.get("KERAS_BACKEND") == "jax":
@@ -96,7 +95,7 @@ def _refusals_of_a_changed_keras(folder, strategy):
         update_step(optimizer, [gradient for gradient, _ in summed], weights, rate)
 
     changes = {
-        "losses": mock.patch.object(keras_internals, "_loss_module", SimpleNamespace(scale_loss_for_distribution=None)),
+        "losses": mock.patch.object(keras_internals, "_loss_module", mock.Mock()),
         "gradients": mock.patch.object(keras.optimizers.SGD, "_backend_update_step", always_summing),
     }
     refusals = {}

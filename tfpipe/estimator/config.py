@@ -146,6 +146,7 @@ class RunConfig:
     memory_warm_up_steps: int = 0  # steps in which the leak watch expects growth, as while a cache fills
     step: StepSettings = field(default_factory=StepSettings)
     schedule: Schedule | None = None
+    watch_memory: bool = True  # warn if memory keeps growing, and keep the readings in memory.jsonl
 
     def __post_init__(self) -> None:
         for name in ("save_summary_steps", "save_checkpoints_steps", "keep_checkpoint_max", "log_step_count_steps"):

@@ -25,7 +25,7 @@ TRAINING = "train"
 LINES_FILE = "metrics.jsonl"
 _LAST_KEYS = ["kind", "step", "time"]
 CURVES_FILE = "curves.png"
-_TRAINING_CURVES = ("loss", "learning_rate", "examples_per_second")
+_NOT_DRAWN = ("step", "time", "gradient_norm", "skipped_steps", "input_wait", "rss_mib")
 _COLUMNS = 3
 _MAX_PANELS = 12
 
@@ -124,12 +124,9 @@ def draw_curves(entries: list[dict[str, Json]], model_dir: Path) -> None:
 
     panels: dict[str, dict[str, dict[int, float]]] = {"loss": defaultdict(dict)}
     for entry in entries:
-        names = (
-            _TRAINING_CURVES if entry["kind"] == TRAINING else [name for name in entry if name not in ("step", "time")]
-        )
-        for name in names:
-            if isinstance(entry.get(name), int | float):
-                panels.setdefault(name, defaultdict(dict))[entry["kind"]][entry["step"]] = entry[name]
+        for name, value in entry.items():
+            if name not in _NOT_DRAWN and isinstance(value, int | float):
+                panels.setdefault(name, defaultdict(dict))[entry["kind"]][entry["step"]] = value
     shown = list(panels.items())[:_MAX_PANELS]
     rows = math.ceil(len(shown) / _COLUMNS)
     figure = Figure(figsize=(4 * _COLUMNS, 3 * rows))

@@ -69,29 +69,30 @@ class _Step:
         positions = {id(variable): position for position, variable in enumerate(self._variables)}
         trained_at = [positions[id(weight)] for weight in update.trained]
 
-        def weighted_loss(trained: Values) -> tuple[Tensor, Values]:
+        def weighted_loss(trained: Values) -> tuple[Tensor, tuple[Values, Tensor]]:
             replaced = list(values)
             for position, value in zip(trained_at, trained, strict=True):
                 replaced[position] = value
-            changed, loss = _purely(self._variables, replaced, update.loss, structure.nest(leaves))
-            return loss * vector[-1], changed
+            batch, share = structure.nest(leaves), vector[-1]
+            changed, (loss, figures) = _purely(self._variables, replaced, update.loss, batch, share)
+            return loss, (changed, figures)
 
-        (loss, changed), gradients = jax.value_and_grad(weighted_loss, has_aux=True)([values[at] for at in trained_at])
+        gradients, (changed, figures) = jax.grad(weighted_loss, has_aux=True)([values[at] for at in trained_at])
         if update.settings.accumulate == 1:
-            return self._apply(changed, [loss, *gradients], vector)
-        return _purely(self._variables, changed, update.accumulate, [loss, *gradients])
+            return self._apply(changed, [figures, *gradients], vector)
+        return _purely(self._variables, changed, update.accumulate, [figures, *gradients])
 
     def _apply_sums_purely(self, values: Values, vector: Tensor) -> tuple[Values, Tensor]:
         values, sums = _purely(self._variables, values, self._update.take_sums)
         return self._apply(values, sums, vector)
 
-    def _apply(self, values: Values, loss_and_gradients: list[Tensor], vector: Tensor) -> tuple[Values, Tensor]:
+    def _apply(self, values: Values, sums: list[Tensor], vector: Tensor) -> tuple[Values, Tensor]:
         update, purely, controls = self._update, functools.partial(_purely, self._variables), Controls(*vector[:-1])
         values, _ = purely(values, update.set_rate, controls)
-        _, result = purely(values, update.measure, loss_and_gradients, controls)
+        _, result = purely(values, update.measure, sums, controls)
 
         def apply(values: Values) -> Values:
-            return purely(values, update.apply, loss_and_gradients[1:], result[1], controls)[0]
+            return purely(values, update.apply, sums[1:], result[1], controls)[0]
 
         return jax.lax.cond(result[2] > 0, apply, lambda values: purely(values, update.skip)[0], values), result
 

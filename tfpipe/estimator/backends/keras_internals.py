@@ -32,6 +32,11 @@ def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     return model._compile_loss.metrics if model._compile_loss else []
 
 
+def metrics_beside_the_loss(model: keras.Model) -> list[keras.Metric]:
+    """Each once, though a layer that is used twice lists its own twice."""
+    return list({id(metric): metric for metric in model.metrics if metric is not model._loss_tracker}.values())
+
+
 def build_losses_and_metrics(model: keras.Model, batch: UnpackedBatch) -> None:
     model._symbolic_build(data_batch=batch)
 
@@ -69,12 +74,12 @@ def compute_loss(model: keras.Model, batch: UnpackedBatch, predictions: Nest, tr
     """The batch's own loss. Under a strategy Keras would divide its losses by the replicas, but no hand-written one."""
     x, y, sample_weight = batch
     options = {"training": training} if "training" in inspect.signature(model.compute_loss).parameters else {}
-    scale = _loss_module.scale_loss_for_distribution
-    _loss_module.scale_loss_for_distribution = lambda loss: loss
+    scale, unscale = _loss_module.scale_loss_for_distribution, _loss_module.unscale_loss_for_distribution
+    _loss_module.scale_loss_for_distribution = _loss_module.unscale_loss_for_distribution = lambda loss: loss
     try:
         loss = model.compute_loss(x, y, predictions, sample_weight, **options)
     finally:
-        _loss_module.scale_loss_for_distribution = scale
+        _loss_module.scale_loss_for_distribution, _loss_module.unscale_loss_for_distribution = scale, unscale
     return keras.ops.mean(keras.ops.cast(loss, "float32"))
 
 

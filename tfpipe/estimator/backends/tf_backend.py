@@ -68,10 +68,10 @@ class _Step:
                 return self._differentiate(structure.nest(own_leaves), weight)
 
             own = self._strategy.experimental_distribute_values_from_function(for_replica)
-            loss_and_gradients = self._strategy.run(differentiate, own)
+            sums = self._strategy.run(differentiate, own)
             if self._update.settings.accumulate == 1:
-                return self._apply(loss_and_gradients, vector)
-            return self._strategy.run(self._update.accumulate, (loss_and_gradients,))
+                return self._apply(sums, vector)
+            return self._strategy.run(self._update.accumulate, (sums,))
 
         # XLA compiles anew for every shape, so it gets only batches whose shapes have not varied.
         is_static = all(None not in shape for shape in structure.shapes)
@@ -87,21 +87,21 @@ class _Step:
 
     def _differentiate(self, batch: UnpackedBatch, weight: Tensor) -> list[Tensor]:
         with tf.GradientTape() as tape:
-            loss = self._update.loss(batch) * weight
+            loss, figures = self._update.loss(batch, weight)
         sources = [weight.value for weight in self._update.trained]
         gradients = tape.gradient(loss, sources, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        return [loss, *map(tf.convert_to_tensor, gradients)]
+        return [figures, *map(tf.convert_to_tensor, gradients)]
 
-    def _apply(self, loss_and_gradients: list[Tensor], vector: Tensor) -> Tensor:
+    def _apply(self, sums: list[Tensor], vector: Tensor) -> Tensor:
         update, run = self._update, self._strategy.run
         controls = Controls(*tf.unstack(vector)[:_CONTROLS])
         if self._strategy.num_replicas_in_sync > 1:
-            loss_and_gradients = run(self._sum_over_replicas, (loss_and_gradients,))
+            sums = run(self._sum_over_replicas, (sums,))
         update.set_rate(controls)
-        result = self._strategy.experimental_local_results(run(update.measure, (loss_and_gradients, controls)))[0]
+        result = self._strategy.experimental_local_results(run(update.measure, (sums, controls)))[0]
 
         def apply() -> None:
-            run(update.apply, (loss_and_gradients[1:], result[1], controls))
+            run(update.apply, (sums[1:], result[1], controls))
 
         def skip() -> None:
             run(update.skip)

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,10 @@ from tfpipe._common.progress import Advance, progress
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.config import EvalSpec, RunConfig
 from tfpipe.estimator.metrics_log import TRAINING, MetricsLog, draw_curves, evaluation_kind
+from tfpipe.estimator.training.metrics import MetricSums
 from tfpipe.estimator.training.step_input import StepBatches
 from tfpipe.estimator.training.trainer import StepResult
-from tfpipe.estimator.types import (
-    Metrics,
-)
+from tfpipe.estimator.types import Metrics
 from tfpipe.memory import Watcher
 
 _logger = logging.getLogger(__name__)
@@ -40,6 +39,7 @@ class _RunningSums:
     seconds: float = 0.0
     seconds_waited: float = 0.0
     learning_rate: float | None = None
+    metrics: MetricSums = field(default_factory=MetricSums)
 
     def add(self, result: StepResult, rows: int, seconds: float, seconds_waited: float) -> None:
         self.steps += 1
@@ -47,6 +47,7 @@ class _RunningSums:
             self.finite_steps += 1
             self.loss += result.loss
             self.gradient_norm += result.gradient_norm
+            self.metrics += result.metrics
         self.rows += rows
         self.seconds += seconds
         self.seconds_waited += seconds_waited
@@ -55,6 +56,7 @@ class _RunningSums:
     def figures(self, state: State) -> Metrics:
         steps, seconds = self.finite_steps or math.nan, self.seconds or math.nan
         return {
+            **self.metrics.results(),
             "loss": self.loss / steps,
             "gradient_norm": self.gradient_norm / steps,
             "learning_rate": self.learning_rate,
@@ -79,6 +81,7 @@ class Monitor:
         self._line, self._summary, self._note = _RunningSums(), _RunningSums(), _RunningSums()
         self._bar = contextlib.ExitStack()
         self._advance: Advance | None = None
+        self._watcher: Watcher | None = None
 
     @contextlib.contextmanager
     def showing(self, state: State) -> Iterator[None]:
@@ -86,12 +89,14 @@ class Monitor:
             has_begun = state.step or state.evaluations
             self._metrics_log.rewind(state.step if has_begun else -1, self._kinds)
         recording = self._model_dir / "memory.jsonl" if self._is_chief else None
-        self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
-        with self._watcher, self._bar:
+        if self._config.watch_memory:
+            self._watcher = Watcher(recording, warm_up_steps=self._config.memory_warm_up_steps)
+        with self._watcher or contextlib.nullcontext(), self._bar:
             yield
 
     def after_step(self, state: State, batches: StepBatches, result: StepResult) -> None:
-        self._watcher.step(state.step)
+        if self._watcher:
+            self._watcher.step(state.step)
         if not self._is_chief:
             return
         count, rows = 1, batches.all_rows
@@ -116,6 +121,10 @@ class Monitor:
             self._metrics_log.write_evaluation(self._evaluation_name, metrics)
             numbers = (f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
             _logger.info("evaluation at step %d: %s", metrics["global_step"], ", ".join(numbers))
+
+    def write_scalar(self, step: int, tag: str, value: float) -> None:
+        if self._is_chief:
+            self._metrics_log.write_scalars(TRAINING, step, {tag: float(value)})
 
     def write_image(self, step: int, tag: str, pixels: np.ndarray) -> None:
         if self._is_chief:

@@ -2,17 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tfpipe.errors import InputError
 from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.backends.backend import backend
 from tfpipe.estimator.checkpoints import Arrays, Checkpoint, State
 from tfpipe.estimator.config import RunConfig
 from tfpipe.estimator.inputs import BatchStructure
-from tfpipe.estimator.models import (
-    assign_variables,
-    read_variables,
-    without_extra_labels,
-)
+from tfpipe.estimator.models import assign_variables, read_variables
+from tfpipe.estimator.training.metrics import MetricSums
 from tfpipe.estimator.training.step_input import StepBatches
 from tfpipe.estimator.training.update import Controls, Update
 from tfpipe.estimator.variable_names import matched_arrays
@@ -31,6 +30,7 @@ class StepResult(NamedTuple):
     is_finite: bool
     next_loss_scale: float
     steps_at_this_scale: int
+    metrics: MetricSums
 
 
 class Trainer:
@@ -42,10 +42,14 @@ class Trainer:
         self._schedule, self._settings = config.schedule, config.step
         keras_internals.check_saved_state()
         with workers.scope():
-            self._update = Update(model, config.step, seed)
-            keras_internals.build_losses_and_metrics(model, without_extra_labels(model, structure.symbolic()))
+            self._update = Update(model, structure, config.step, seed)
         self.names = self._update.names
         self._step = backend().compile_step(self._update, workers)
+        self._compute_metrics = None
+        if size := self._update.metrics.size:
+            state = np.zeros(size, np.float32)
+            as_batch = BatchStructure.of((state, None, None))
+            self._compute_metrics = backend().compile_inference(self._update.metrics.results, model, as_batch, [state])
         self._scales_loss = any(layer.compute_dtype == "float16" for layer in keras_internals.all_layers(model))
         self._rate = float(self._update.optimizer.learning_rate.numpy()) if self._update.has_fixed_rate else None
         if self._rate is None and self._schedule:
@@ -64,11 +68,15 @@ class Trainer:
             noise=self._settings.gradient_noise / (1 + updates) ** (_NOISE_DECAY / 2),
         )
         weights = [rows / batches.all_rows * controls.loss_scale for rows in batches.rows]
-        loss, norm, is_finite = self._step(batches.structure, batches.batches, weights, controls).tolist()
+        measured = self._step(batches.structure, batches.batches, weights, controls)
+        loss, norm, is_finite = measured[:3].tolist()
         scale, steps_at_scale = state.loss_scale, state.steps_at_this_scale
         if self._scales_loss:
             scale, steps_at_scale = _adapted_loss_scale(scale, steps_at_scale + 1, is_finite)
-        return StepResult(loss, norm, rate, bool(is_finite), scale, steps_at_scale)
+        return StepResult(loss, norm, rate, bool(is_finite), scale, steps_at_scale, self.metric_sums(measured[3:]))
+
+    def metric_sums(self, state: np.ndarray) -> MetricSums:
+        return MetricSums(state.astype(np.float64), self._compute_metrics)
 
     def read(self, *groups: str) -> Arrays:
         """The variables that a checkpoint holds, or only some groups of them."""

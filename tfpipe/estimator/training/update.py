@@ -6,11 +6,10 @@ from typing import NamedTuple
 from tfpipe.errors import InputError
 from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.config import StepSettings
-from tfpipe.estimator.inputs import UnpackedBatch
+from tfpipe.estimator.inputs import BatchStructure, UnpackedBatch
 from tfpipe.estimator.models import by_position, forward, without_extra_labels
-from tfpipe.estimator.types import (
-    Tensor,
-)
+from tfpipe.estimator.training.metrics import TrainingMetrics
+from tfpipe.estimator.types import Tensor
 from tfpipe.estimator.variable_names import names_in, slot_names
 from tfpipe.frameworks import keras
 
@@ -27,7 +26,11 @@ class Controls(NamedTuple):
 
 
 class Update:
-    def __init__(self, model: keras.Model, settings: StepSettings, seed: int) -> None:
+    """A batch's `sums` are what adds up over batches and replicas: a vector of its share of the loss and its metrics'
+    state, and then each gradient.
+    """
+
+    def __init__(self, model: keras.Model, structure: BatchStructure, settings: StepSettings, seed: int) -> None:
         if model.optimizer is None or not model.trainable_weights:
             raise InputError(f"model {model.name!r} cannot be trained; it needs an optimizer and trainable weights.")
         if type(model).train_step is not keras.Model.train_step:
@@ -39,6 +42,8 @@ class Update:
         if not self.optimizer.built:
             self.optimizer.build(self.trained)
         keras_internals.skip_all_reduce(self.optimizer)
+        keras_internals.build_losses_and_metrics(model, without_extra_labels(model, structure.symbolic()))
+        self.metrics = TrainingMetrics(model)
         # Under a Keras schedule the rate is computed, and so is none of the optimizer's variables.
         rate = self.optimizer.learning_rate
         self.has_fixed_rate = any(variable is rate for variable in self.optimizer.variables)
@@ -52,8 +57,7 @@ class Update:
         changing = {id(weight) for weight in [*self.trained, *self.statistics]} if self.average_decay else set()
         self._weights = model.weights
         self._averages = {at: _copy(weight) for at, weight in enumerate(self._weights) if id(weight) in changing}
-        # Accumulation sums the loss and then each gradient.
-        summed = [keras.KerasTensor(()), *self.trained] if settings.accumulate > 1 else []
+        summed = [keras.KerasTensor((1 + self.metrics.size,)), *self.trained] if settings.accumulate > 1 else []
         self._sums = [keras.Variable("zeros", like.shape, like.dtype, trainable=False) for like in summed]
         self._seeds = keras.random.SeedGenerator(seed)
         weights = {id(weight) for weight in self._weights}
@@ -86,14 +90,17 @@ class Update:
         for kept, weight in zip(self._last_good_statistics, self.statistics, strict=True):
             kept.assign(weight.value)
 
-    def loss(self, batch: UnpackedBatch) -> Tensor:
+    def loss(self, batch: UnpackedBatch, share: Tensor) -> tuple[Tensor, Tensor]:
+        """-> (what to differentiate, the first of the batch's sums)."""
         batch = without_extra_labels(self.model, batch)
+        self.metrics.reset()
         with keras_internals.unseeded_draws_from(self._seeds):
             predictions = forward(self.model, batch[0], training=True)
-            return keras_internals.compute_loss(self.model, batch, predictions, training=True)
+            loss = keras_internals.compute_loss(self.model, batch, predictions, training=True) * share
+            return loss, ops.concatenate([ops.reshape(loss, (1,)), self.metrics.state_after(batch, predictions)])
 
-    def accumulate(self, loss_and_gradients: Sequence[Tensor]) -> None:
-        for total, value in zip(self._sums, loss_and_gradients, strict=True):
+    def accumulate(self, sums: Sequence[Tensor]) -> None:
+        for total, value in zip(self._sums, sums, strict=True):
             total.assign(total.value + value)
 
     def take_sums(self) -> list[Tensor]:
@@ -106,13 +113,14 @@ class Update:
         if self.has_fixed_rate:
             self.optimizer.learning_rate = controls.learning_rate
 
-    def measure(self, loss_and_gradients: Sequence[Tensor], controls: Controls) -> Tensor:
-        """[loss, gradient norm, 1 if all is finite else 0], with the loss scale taken out."""
-        loss, *gradients = loss_and_gradients
+    def measure(self, sums: Sequence[Tensor], controls: Controls) -> Tensor:
+        """[loss, gradient norm, 1 if all is finite else 0, the metrics' state], with the loss scale taken out."""
+        loss, metrics, gradients = sums[0][0], sums[0][1:], sums[1:]
         squares = sum(ops.sum(ops.square(ops.cast(gradient, "float32"))) for gradient in gradients)
         statistics = sum(ops.sum(ops.cast(weight.value, "float32")) for weight in self.statistics)
         is_finite = ops.cast(ops.isfinite(loss + squares + statistics), "float32")
-        return ops.stack([loss / controls.loss_scale, ops.sqrt(squares) / controls.loss_scale, is_finite])
+        figures = ops.stack([loss / controls.loss_scale, ops.sqrt(squares) / controls.loss_scale, is_finite])
+        return ops.concatenate([figures, metrics])
 
     def apply(self, gradients: Sequence[Tensor], norm: Tensor, controls: Controls) -> None:
         limit = self.settings.clip_norm
