@@ -49,6 +49,18 @@ def test_words_of_every_size_are_found_once_and_only_their_surroundings_are_enla
     assert 0 < look.pixels[2] + look.pixels[4] < 0.05 * 1200 * 1600
 
 
+@pytest.mark.parametrize(("shape", "print_px", "cost"), [((3508, 2480), 28, 0.6), ((1000, 760), 12, 3.2)])
+def test_a_page_is_searched_once_at_the_scale_of_its_print_and_its_fine_print_closer(shape, print_px, cost):
+    centres = np.mgrid[60 : shape[1] - 60 : 4 * print_px, 60 : shape[0] - 120 : 3 * print_px].reshape(2, -1).T
+    footnote = ((300, shape[0] - 30), (2 * print_px, print_px / 2), 0)
+    quads, found, look = search(
+        shape, [(centre, (3 * print_px, print_px), 0) for centre in centres.tolist()] + [footnote]
+    )
+    assert_each_found_once(quads, found)
+    assert sum(look.pixels.values()) < cost * shape[0] * shape[1]
+    assert max(look.pixels) * print_px / 2 > 16
+
+
 def test_the_blank_part_of_a_long_image_costs_nothing_at_full_size():
     quads, found, look = search((16_000, 800), [((300, y), (120, 30), 0) for y in (20, 8000, 15_980)])
     assert_each_found_once(quads, found)

@@ -12,6 +12,9 @@ from tfpipe.east.types import SIZE_MULTIPLE, Image
 from tfpipe.errors import InputError
 
 _LARGE_IMAGE_PX = 1600
+_MOST_PIXELS_AT_OWN_SIZE = 4e6
+_PRINT_SHARE = 0.9
+"""Of `min_text_px`. Print is plainer than text in photos, and time grows with the square of the scale."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,15 @@ class Sizing:
         return self._allowed(2.0 ** (doublings - halvings))
 
     def scale_for(self, height: int, width: int) -> float:
-        """The finest scale at which all of an image is searched. Its length changes nothing."""
+        """The usual scale at which all of an image is searched. Its length changes nothing."""
         return self._allowed(0.5 if min(height, width) > _LARGE_IMAGE_PX else 1)
+
+    def first_scale(self, usual: float, detailed_pixels: int, print_px: float | None) -> float:
+        """The usual scale or more, for an image with so much that is not blank, and a page's print if it has any."""
+        if print_px is not None:
+            return self._allowed(min(max(_PRINT_SHARE * self.min_text_px / print_px, usual), 2))
+        # The smallest print leaves no trace at half size, and a large screen that is mostly blank can afford its own.
+        return self._allowed(1) if detailed_pixels <= _MOST_PIXELS_AT_OWN_SIZE else usual
 
     def _allowed(self, scale: float) -> float:
         return min(max(scale, self.min_scale), self.max_scale)
