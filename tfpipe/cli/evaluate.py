@@ -23,7 +23,7 @@ LevelOption = Annotated[
 
 
 def command(
-    data: Annotated[Path, typer.Argument(help="Labelled images, or shards.")],
+    data: Annotated[str, typer.Argument(help="Labelled images, or shards.")],
     model: ModelOption = None,
     results: Annotated[Path | None, typer.Option(help="Score this folder or zip of res_*.txt files instead.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw precision against recall into this picture.")] = None,

@@ -19,8 +19,8 @@ from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
 from tfpipe.errors import InputError
 from tfpipe.inference.box_fusion import fuse_boxes
 from tfpipe.inference.layout import Layout, Level, lay_out
-from tfpipe.inference.model_file import WeightType, find_model
-from tfpipe.inference.network import Network
+from tfpipe.inference.model_file import WeightType
+from tfpipe.inference.network import Network, fastest_model
 from tfpipe.inference.pyramid import Pyramid
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
 from tfpipe.sources.images import MAX_PIXELS, as_rgb, read_image
@@ -61,21 +61,21 @@ class Detector:
             raise InputError(f"tile_px is {tile_px}; it must be a multiple of {SIZE_MULTIPLE}, {MIN_TILE_PX} or more.")
         if level not in get_args(Level):
             raise InputError(f"level is {level!r}; it must be word or line.")
-        self.level = level
+        self.level, self.upright, self.threads = level, upright, threads
         self.path: Path | None = None
         if isinstance(model, Network):
             self._network = model
         else:
-            self.path = find_model(model, precision)
+            self.path = fastest_model(model, precision)
             self._network = Network(self.path, threads=threads)
         thresholds = {"cell_threshold": cell_threshold, "box_threshold": box_threshold}
         chosen = {name: value for name, value in thresholds.items() if value is not None}
         self.decoding = dataclasses.replace(self._network.description.decoding, **chosen)
-        self._scales, self._flip, self._upright, self._tile_px = tuple(scales), flip, upright, tile_px
+        self._scales, self._flip, self._tile_px = tuple(scales), flip, tile_px
 
     def __call__(self, image: ImageLike) -> Detections:
         """A path, a file's content, or uint8 [height, width, 3] RGB (grey and RGBA too)."""
-        return self.layout(image).at(self.level)
+        return self.boxes(self.layout(image))
 
     def map(self, images: Iterable[ImageLike]) -> Iterator[Detections]:
         """Each image's boxes, in order. Only a few images are taken ahead, so there may be any number of them."""
@@ -84,9 +84,12 @@ class Detector:
         return map_in_order(self, images, IMAGES_AT_ONCE)
 
     def layout(self, image: ImageLike) -> Layout:
-        """Both the words and the lines, and which words form each line."""
-        layout = lay_out(self._words(as_image(image), self.decoding.box_threshold))
-        return layout._replace(words=self._shaped(layout.words), lines=self._shaped(layout.lines))
+        """Both the words and the lines, and which words form each line. `level` and `upright` change nothing here."""
+        return lay_out(self._words(as_image(image), self.decoding.box_threshold))
+
+    def boxes(self, layout: Layout) -> Detections:
+        """What this detector's `level` and `upright` ask for."""
+        return self._shaped(layout.at(self.level))
 
     def candidates(self, image: ImageLike) -> Detections:
         """The words under the box threshold too, for scoring, and in no particular order."""
@@ -106,7 +109,7 @@ class Detector:
         return Detections(clockwise(quads[kept]), scores[kept])
 
     def _shaped(self, boxes: Detections) -> Detections:
-        if not self._upright:
+        if not self.upright:
             return boxes
         (left, top), (right, bottom) = boxes.quads.min(axis=1).T, boxes.quads.max(axis=1).T
         corners = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1)

@@ -38,23 +38,21 @@ def lay_out(words: Detections, page_angle: float | None = None) -> Layout:
     """Joins words into lines and orders both. Left out, `page_angle` is found from the lines."""
     if not len(words.scores):
         return Layout(words, words, [], np.empty(0, np.float32), np.empty(0, np.intp), np.empty(0, np.intp), 0.0)
-    chains, quads, lines = find_lines(words.quads)
+    word_lines, quads, lines = find_lines(words.quads)
     direction = _page_direction(lines) if page_angle is None else np.exp(-1j * page_angle)
-    rows = reading_order(lines, np.array([len(chain) for chain in chains]), direction)
+    counts = np.bincount(word_lines)
+    rows = reading_order(lines, counts, direction)
     order = np.concatenate(rows)
 
     # A line across the page's direction is read downwards, as stacked letters and East Asian columns are.
     directions = lines.directions * np.where((lines.directions / direction * np.exp(-0.2j)).real < 0, -1, 1)
-    centres = words.quads.mean(axis=1) @ (1, 1j)
-    for chain, own in zip(chains, directions, strict=True):
-        if ((centres[chain[-1]] - centres[chain[0]]) / own).real < 0:
-            chain.reverse()
-    word_order = np.concatenate([chains[line] for line in order])
-    edges = np.cumsum([0, *(len(chains[line]) for line in order)])
+    along = (words.quads.mean(axis=1) @ (1, 1j) / directions[word_lines]).real
+    word_order = np.lexsort((along, np.argsort(order)[word_lines]))
+    edges = np.append(0, np.cumsum(counts[order]))
     scores = words.scores[word_order]
     return Layout(
         Detections(words.quads[word_order], scores),
-        Detections(quads[order], (np.add.reduceat(scores, edges[:-1]) / np.diff(edges)).astype(np.float32)),
+        Detections(quads[order], (np.add.reduceat(scores, edges[:-1]) / counts[order]).astype(np.float32)),
         [list(range(start, stop)) for start, stop in itertools.pairwise(edges)],
         -np.angle(directions[order]).astype(np.float32),
         np.repeat(np.arange(len(rows)), [len(row) for row in rows]),

@@ -1,7 +1,7 @@
 """Words joined into lines, at any angle.
 
-Each end of a word is linked to the nearest end that faces it, if the two words run the same way, are of a size, and
-stand a space apart. A link is cut where it crosses a gutter, which shows as a tab stop (Smith, 2009): words in
+Two words are neighbours if they run the same way, are of a size, and stand side by side. They join across an ordinary
+space, and across a wider one inside a paragraph. They do not join across a gutter, which shows as a tab stop: words in
 successive rows that all begin, or all end, at one place beside a wide gap.
 
 Points and directions are complex numbers, x + iy with y down. Dividing by a direction turns a step into that
@@ -23,14 +23,17 @@ Numbers = NDArray[np.intp]
 Points = NDArray[np.complex128]
 Lengths = NDArray[np.float64]
 
-# Lengths are in heights of the text. They were chosen on receipts and signs that no test set holds.
+# Lengths are in heights of the text. They were chosen on the validation receipts and signs.
 _LEAST_TELLING_LENGTH = 1.8
-_MOST_GAP, _MOST_OVERLAP = 1.4, 1.5
-_MOST_OFFSET = 0.45
-_MOST_HEIGHT_RATIO = 2.2
+_MOST_SPACE, _MOST_SPACE_IN_PARAGRAPH = 1.1, 2
+_MOST_OFFSET = 0.5
+_MOST_HEIGHT_RATIO = 2
 _MOST_BEND = math.radians(20)
-_LEAST_GUTTER, _LEAST_GUTTER_SPACES = 0.7, 1.7
-_TAB_SLACK, _MOST_ROW_PITCH = 0.4, 2.5
+_LEAST_GUTTER, _LEAST_GUTTER_SPACES = 0.6, 1.7
+_TAB_SLACK, _MOST_ROW_PITCH = 0.4, 4
+_NEXT_ROW = (1, 1.5)
+
+_LEAST_TAB_ROWS, _SURE_TAB_ROWS = 3, 6
 
 
 class Boxes(NamedTuple):
@@ -50,18 +53,23 @@ class Boxes(NamedTuple):
         lengths, heights = np.where(is_level, (widths, heights), (heights, widths)).clip(1e-3)
         return cls(x + 1j * y, np.where(is_level, level, -1j * level), lengths, heights)
 
+    def ends(self) -> Points:
+        """Box n starts at 2n and stops at 2n + 1."""
+        return (self.centres[:, None] + np.outer(self.directions * self.lengths, (-0.5, 0.5))).ravel()
 
-def find_lines(quads: Quads) -> tuple[list[list[int]], Quads, Boxes]:
-    """One or more words -> each line's word numbers from one end to the other, its quad, and its box."""
+
+def find_lines(quads: Quads) -> tuple[Numbers, Quads, Boxes]:
+    """One or more words -> the number of each word's line, and each line's quad and box."""
     words = _word_boxes(quads)
-    chains = _chains(_links(words))
-    outlines = clockwise([quads[own[0]] if len(own) == 1 else _enclosing(quads[own]) for own in chains])
-    longest = [max(own, key=words.lengths.__getitem__) for own in chains]
-    return chains, outlines, Boxes.along(outlines, words.directions[longest])
+    word_lines = _connected_components(len(quads), _joins(words) // 2)
+    longest_first = np.lexsort((-words.lengths, word_lines))
+    starts = np.searchsorted(word_lines[longest_first], np.arange(word_lines.max() + 1))
+    outlines = clockwise([_enclosing(own) for own in np.split(quads[longest_first], starts[1:])])
+    return word_lines, outlines, Boxes.along(outlines, words.directions[longest_first[starts]])
 
 
 def _enclosing(quads: Quads) -> NDArray:
-    return cv2.boxPoints(cv2.minAreaRect(quads.reshape(-1, 2)))
+    return quads[0] if len(quads) == 1 else cv2.boxPoints(cv2.minAreaRect(quads.reshape(-1, 2)))
 
 
 def _word_boxes(quads: Quads) -> Boxes:
@@ -70,84 +78,81 @@ def _word_boxes(quads: Quads) -> Boxes:
     is_long = boxes.lengths > _LEAST_TELLING_LENGTH * np.maximum(boxes.heights, np.median(boxes.heights))
     if not is_long.any():
         return Boxes.along(quads, np.ones(len(quads), complex))
-    centres = _as_shapes(boxes.centres)
+    centres = _points(boxes.centres)
     return Boxes.along(quads, boxes.directions[is_long][shapely.STRtree(centres[is_long]).nearest(centres)])
 
 
-class _Ends(NamedTuple):
-    """Word n has the ends 2n and 2n + 1."""
-
-    points: Points
-    outwards: Points
-    lengths: Lengths
-    heights: Lengths
-
-    @classmethod
-    def of(cls, words: Boxes) -> "_Ends":
-        centres, directions, lengths, heights = Boxes._make(np.repeat(field, 2) for field in words)
-        directions[::2] *= -1
-        return cls(centres + directions * lengths / 2, directions, lengths, heights)
-
-    def pairs(self, among: Numbers, reach: float) -> tuple[Numbers, Numbers]:
-        """Ends of different words that are within `reach` heights of each other, in both orders."""
-        points = _as_shapes(self.points[among])
-        one, other = among[shapely.STRtree(points).query(points, "dwithin", reach * self.heights[among])]
-        is_taller = (self.heights[one] > self.heights[other]) | (
-            (self.heights[one] == self.heights[other]) & (one // 2 < other // 2)
-        )
-        return one[is_taller], other[is_taller]
+def _joins(words: Boxes) -> Numbers:
+    """[2, n]: the pairs of words' ends that meet within a line."""
+    ends = words.ends()
+    axes = shapely.STRtree(_segments(ends.reshape(-1, 2)))
+    pairs, gaps = _neighbours(words, axes)
+    clear = np.full(len(ends), np.inf)
+    np.minimum.at(clear, pairs.ravel(), np.tile(gaps, 2))
+    spaces = clear[clear < _MOST_SPACE]
+    wide = max(_LEAST_GUTTER, _LEAST_GUTTER_SPACES * np.median(spaces) if len(spaces) else 0)
+    tab_rows = _rows_at_tab_stop(words, np.flatnonzero(clear > wide))[pairs].max(axis=0)
+    is_joined = (gaps < _MOST_SPACE) & (tab_rows < _LEAST_TAB_ROWS)
+    # A justified line has wide spaces, which may line up by chance, and a short word may be missed.
+    doubtful = ~is_joined & (tab_rows < _SURE_TAB_ROWS) & (gaps <= clear[pairs].min(axis=0))
+    is_joined[doubtful] = _is_in_paragraph(words, axes, pairs[:, doubtful])
+    return pairs[:, is_joined]
 
 
-def _links(words: Boxes) -> Numbers:
-    """For each end of a word, the end that it is joined to, or -1."""
-    ends = _Ends.of(words)
-    one, other = ends.pairs(np.arange(len(ends.points)), max(_MOST_GAP, _MOST_OVERLAP) + _MOST_OFFSET)
-    heights = ends.heights[one]
+def _is_in_paragraph(words: Boxes, axes: shapely.STRtree, pairs: Numbers) -> Flags:
+    """For each pair of ends: whether text runs past the gap between them, both in the row above and in that below."""
+    ends, taller = words.ends()[pairs], pairs[0] // 2
+    down = 1j * words.directions[taller] * words.heights[taller]
+    is_passed = np.zeros((2, len(taller)), bool)
+    for side, sign in zip(is_passed, (-1, 1), strict=True):
+        probes = _segments(ends.mean(axis=0)[:, None] + sign * np.outer(down, _NEXT_ROW))
+        side[axes.query(probes, "dwithin", np.abs(ends[1] - ends[0]) / 8)[0]] = True
+    return np.all(is_passed, axis=0)
+
+
+def _neighbours(words: Boxes, axes: shapely.STRtree) -> tuple[Numbers, Lengths]:
+    """[2, n] ends that face each other, and the [n] gaps between them in heights, negative where words overlap."""
+    one, other = axes.query(axes.geometries, "dwithin", _MOST_SPACE_IN_PARAGRAPH * words.heights)
+    pairs = np.stack([one, other])[:, (one != other) & (words.heights[one] >= words.heights[other])]
+    centres, directions, lengths, (taller, shorter) = Boxes._make(field[pairs] for field in words)
     # A longer word's direction is the surer.
-    between = ends.outwards[one] * ends.lengths[one] - ends.outwards[other] * ends.lengths[other]
-    steps = (ends.points[other] - ends.points[one]) * np.exp(-1j * np.angle(between)) / heights
+    between = np.sqrt((directions**2 * lengths**2).sum(axis=0))
+    steps = (centres[1] - centres[0]) * np.exp(-1j * np.angle(between))
+    gaps = (np.abs(steps.real) - lengths.mean(axis=0)) / taller
     fits = (
-        (np.abs(np.angle(-ends.outwards[one] / ends.outwards[other])) < _MOST_BEND)
-        & (heights < _MOST_HEIGHT_RATIO * ends.heights[other])
-        & (np.abs(steps.imag) < _MOST_OFFSET)
-        & (steps.real < _MOST_GAP)
-        & (-steps.real * heights < np.minimum(ends.lengths[one], ends.lengths[other]))
+        (np.abs(np.angle((directions[0] / directions[1]) ** 2)) < 2 * _MOST_BEND)
+        & (taller < _MOST_HEIGHT_RATIO * shorter)
+        & (np.abs(steps.imag) < _MOST_OFFSET * shorter)
     )
-    nearest_first = np.flatnonzero(fits)[np.argsort(np.abs(steps[fits]))]
-    links, gaps = np.full(len(ends.points), -1), np.full(len(ends.points), np.inf)
-    for end, facing, gap in zip(one[nearest_first], other[nearest_first], steps.real[nearest_first], strict=True):
-        if links[end] < 0 and links[facing] < 0:
-            links[end], links[facing] = facing, end
-            gaps[end] = gaps[facing] = gap
-    if (links >= 0).any():
-        is_cut = _at_tab_stops(ends, gaps > max(_LEAST_GUTTER, _LEAST_GUTTER_SPACES * np.median(gaps[links >= 0])))
-        links[is_cut | is_cut[links]] = -1
-    return links
+    facing = 2 * pairs + (((centres[::-1] - centres) / directions).real > 0)
+    return facing[:, fits], gaps[fits]
 
 
-def _at_tab_stops(ends: _Ends, is_open: Flags) -> Flags:
-    """Of the ends beside a wide gap, those that line up in three or more successive rows."""
-    one, other = ends.pairs(np.flatnonzero(is_open), _MOST_ROW_PITCH)
-    steps = (ends.points[other] - ends.points[one]) / ends.outwards[one] / ends.heights[one]
-    is_aligned = (np.abs(steps.real) < _TAB_SLACK) & ((ends.outwards[one] / ends.outwards[other]).real > 0.9)
-    pairs = np.stack([one, other])[:, is_aligned]
-    is_inner = np.bincount(pairs.ravel(), minlength=len(is_open)) >= 2
-    return np.isin(np.arange(len(is_open)), pairs[:, is_inner[pairs].any(axis=0)])
+def _rows_at_tab_stop(words: Boxes, open_ends: Numbers) -> Numbers:
+    """For every end, how many line up with it, itself included. Only `open_ends`, beside a wide gap, can line up."""
+    ends = words.ends()
+    outwards = (ends - words.centres.repeat(2)) / words.lengths.repeat(2) * 2
+    heights, points = words.heights.repeat(2), _points(ends[open_ends])
+    one, other = open_ends[shapely.STRtree(points).query(points, "dwithin", _MOST_ROW_PITCH * heights[open_ends])]
+    steps = (ends[other] - ends[one]) / outwards[one] / heights[one]
+    is_aligned = (np.abs(steps.real) < _TAB_SLACK) & ((outwards[one] / outwards[other]).real > math.cos(_MOST_BEND))
+    stops = _connected_components(len(ends), np.stack([one, other])[:, is_aligned])
+    return np.bincount(stops)[stops]
 
 
-def _chains(links: Numbers) -> list[list[int]]:
-    chains, is_taken, following = [], [False] * (len(links) // 2), links.tolist()
-    # Free ends first. What is left after them is a ring, as round a seal, which may start anywhere.
-    for end in np.argsort(links >= 0, kind="stable").tolist():
-        chain = []
-        while end >= 0 and not is_taken[end // 2]:
-            is_taken[end // 2] = True
-            chain.append(end // 2)
-            end = following[end ^ 1]
-        if chain:
-            chains.append(chain)
-    return chains
+def _connected_components(count: int, pairs: Numbers) -> Numbers:
+    """[2, n] pairs of items -> for each of `count` items, the number of its group."""
+    roots = np.arange(count)
+    while ((tops := roots[pairs])[0] != tops[1]).any():
+        np.minimum.at(roots, tops.max(axis=0), tops.min(axis=0))
+        while (roots != roots[roots]).any():
+            roots = roots[roots]
+    return np.unique(roots, return_inverse=True)[1]
 
 
-def _as_shapes(points: Points) -> NDArray:
+def _segments(ends: Points) -> NDArray:
+    return np.asarray(shapely.linestrings(np.stack([ends.real, ends.imag], axis=-1)))
+
+
+def _points(points: Points) -> NDArray:
     return np.asarray(shapely.points(points.real, points.imag))

@@ -12,11 +12,18 @@ from numpy.typing import NDArray
 from tfpipe.inference.lines import Boxes, Numbers
 
 # Lengths are in heights of a line.
-_LEAST_PROSE_WORDS, _LEAST_PROSE_LENGTH, _LEAST_LENGTH_OF_PHRASES = 3, 6, 14
-_LEAST_FILL = 0.7
-_LEAST_COLUMN_LINES = 3
+_LEAST_PROSE_WORDS, _LEAST_PROSE_LENGTH, _LONG_LINE = 3, 6, 14
+_LEAST_COLUMN_LINES, _LEAST_PROSE_IN_COLUMN = 2, 25
+_MOST_INDENT, _MOST_HEADING_DEPTH = 3, 2
+_ROW_SLACK = 0.3
 _PARAGRAPH_SPACE, _SECTION_SPACE = 0.5, 3
 _MOST_ROW_OFFSET = 0.55
+
+# These are shares.
+_FULL_LINE = 0.7
+_LEAST_IN_ROWS = 0.8
+_LEAST_FILL, _LEAST_FILL_IN_ROWS = 0.25, 0.65
+"""Of a column's text that is in full lines. Where both sides line up in rows, a table is likelier, and more is asked."""
 
 _LINE = np.dtype(
     [("number", int), ("left", float), ("right", float), ("y", float), ("height", float), ("is_prose", bool)]
@@ -33,7 +40,7 @@ def reading_order(lines: Boxes, word_counts: Numbers, direction: complex) -> lis
     page = np.empty(len(centres), _LINE)
     page["number"], page["y"], page["height"] = np.arange(len(page)), centres.imag, lines.heights
     page["left"], page["right"] = centres.real - half_widths, centres.real + half_widths
-    page["is_prose"] = has_words | (aspects > _LEAST_LENGTH_OF_PHRASES)
+    page["is_prose"] = has_words | (aspects > _LONG_LINE)
     rows: list[list[int]] = []
     waiting = _split_at_spaces(page[np.argsort(page["y"], kind="stable")], _SECTION_SPACE)[::-1]
     while waiting:
@@ -58,13 +65,12 @@ def _cut_at_gutter(part: NDArray) -> list[NDArray]:
     for start, stop, x in sorted(_gutters(part), key=lambda gutter: part["y"][gutter[0]] - part["y"][gutter[1] - 1]):
         # A short heading or a running head leaves the gutter open, but stands clear of the columns.
         for block in _split_at_spaces(part[start:stop], _PARAGRAPH_SPACE):
-            prose = block[block["is_prose"]]
-            if min((prose["left"] < x).sum(), (prose["left"] > x).sum()) >= 2:
+            if np.ptp(block["y"]) > _MOST_HEADING_DEPTH * block["height"].max():
                 break
             start += len(block)
         band = part[start:stop]
         left, right = band[band["left"] < x], band[band["left"] > x]
-        if _is_column(left, x - left["right"]) and _is_column(right, right["left"] - x):
+        if len(band) and _are_columns(left, right):
             return [part[:start], left, right, part[stop:]]
     return []
 
@@ -78,19 +84,34 @@ def _gutters(part: NDArray) -> Iterator[tuple[int, int, float]]:
         starts, runs = np.append(0, stops[:-1] + 1), np.cumsum(is_across)
         sides = (part["right"] < x, part["left"] > x)
         counts = np.minimum(*(np.bincount(runs, side & part["is_prose"]) for side in sides))
-        yield from ((starts[run], stops[run], x) for run in np.flatnonzero(counts >= _LEAST_COLUMN_LINES - 1))
+        yield from ((starts[run], stops[run], x) for run in np.flatnonzero(counts >= _LEAST_COLUMN_LINES))
 
 
-def _is_column(side: NDArray, distances: NDArray) -> bool:
-    """Whether the lines next to a gutter are mostly running text, which unlike a table's cells fills its width."""
-    if not side["is_prose"].any():
+def _are_columns(left: NDArray, right: NDArray) -> bool:
+    """Whether the two sides of a gutter are running text, and not the cells of a table."""
+    height = np.median(np.append(left["height"], right["height"]))
+    if (
+        min((side["right"] - side["left"]) @ side["is_prose"] for side in (left, right))
+        < _LEAST_PROSE_IN_COLUMN * height
+    ):
         return False
-    widths = side["right"] - side["left"]
-    nearest = np.argsort(np.where(side["is_prose"], distances, np.inf))[: min(side["is_prose"].sum(), 5)]
-    width = np.median(widths[nearest])
-    is_near = distances < distances[nearest[0]] + width
-    is_full = is_near & side["is_prose"] & (widths > _LEAST_FILL * widths[is_near].max())
-    return bool(is_full.sum() >= max(_LEAST_COLUMN_LINES - 1, is_near.sum() / 2))
+    widths, fills = np.transpose([_nearest_column(left, -left["right"]), _nearest_column(right, right["left"])])
+    # Dates or codes fill their column too, but it is narrow beside the text that they go with.
+    if widths.min() < min(widths.max() / 2, _LONG_LINE * height):
+        return False
+    fewer, more = sorted((left["y"], right["y"]), key=len)
+    slack = _ROW_SLACK * height
+    is_in_row = np.searchsorted(more, fewer - slack) < np.searchsorted(more, fewer + slack)
+    return bool(fills.min() > (_LEAST_FILL_IN_ROWS if is_in_row.mean() > _LEAST_IN_ROWS else _LEAST_FILL))
+
+
+def _nearest_column(side: NDArray, distances: NDArray) -> tuple[float, float]:
+    """The width of the column next to a gutter, and the share of its text that is in full lines. A paragraph's lines
+    are full, since they wrap, and a table's cells are as long as they happen to be."""
+    widths, distances = side["right"] - side["left"], distances - distances[side["is_prose"]].min()
+    width = widths[side["is_prose"] & (distances < _MOST_INDENT * side["height"])].max()
+    is_near = distances < width
+    return width, widths[is_near & side["is_prose"] & (widths > _FULL_LINE * width)].sum() / widths[is_near].sum()
 
 
 def _rows(part: NDArray) -> list[list[int]]:

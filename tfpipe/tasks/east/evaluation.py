@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import logging
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -131,7 +132,8 @@ def parse_boxes(content: bytes | str, name: str) -> ResultRows:
 def read_results(results: Path, image_names: Sequence[str]) -> list[Detections]:
     """Each image's detections, from a folder or zip of ICDAR result files.
 
-    An image without a file has none, and a line without a score counts as certain.
+    An image without a file has none, and a line without a score counts as certain. So does every line of results
+    that hold texts.
     """
     with _text_files(results) as files:
         by_stem = collections.defaultdict(list)
@@ -148,12 +150,19 @@ def read_results(results: Path, image_names: Sequence[str]) -> list[Detections]:
             _logger.warning("%d result files belong to no labelled image, such as %s.", len(unused), unused[0])
         if missing := chosen.count(None):
             _logger.info("%d of %d images have no result file, and so no detections.", missing, len(chosen))
-        return [_read(files[name], str(results / name)) if name else Detections.joined([]) for name in chosen]
+        found = [_read(files[name], str(results / name)) if name else parse_boxes("", "") for name in chosen]
+    scores = [np.array([_score(tail) for tail in rows.tails], np.float32) for rows in found]
+    # Among texts, a price such as 0.50 is no score.
+    if any(np.isnan(own).any() for own in scores):
+        scores = [np.ones_like(own) for own in scores]
+    return [Detections(rows.quads, own) for rows, own in zip(found, scores, strict=True)]
 
 
 def _file_for(image: PurePosixPath, by_stem: dict[str, list[str]], results: Path) -> str | None:
     stem = image.stem.casefold()
-    names = by_stem.get(f"res_{stem}") or by_stem.get(stem, [])
+    # The labels of a PDF call a page book-page3, and `detect` calls it book.page3.
+    as_page = re.sub(r"-(page\d+)$", r".\1", stem)
+    names = by_stem.get(f"res_{stem}") or by_stem.get(f"res_{as_page}") or by_stem.get(stem, [])
     if len(names) > 1:
         # In one wrapping folder, perhaps, as when a folder is zipped.
         same_place = [name for name in names if PurePosixPath(name).parent == image.parent]
@@ -178,19 +187,18 @@ def _text_files(results: Path) -> Iterator[dict[str, _Opener]]:
         raise InputError(f"{results}: is neither a folder nor a zip file that can be read ({error}).") from None
 
 
-def _read(opener: _Opener, place: str) -> Detections:
+def _read(opener: _Opener, place: str) -> ResultRows:
     with opener() as file:
         content = file.read(MAX_IMAGE_LABEL_BYTES + 1)
     if len(content) > MAX_IMAGE_LABEL_BYTES:
         raise InputError(f"{place}: is over {MAX_IMAGE_LABEL_BYTES:,} bytes, the limit for one image's boxes.")
-    boxes = parse_boxes(content, place)
-    return Detections(boxes.quads, np.array([_score(tail) for tail in boxes.tails], np.float32))
+    return parse_boxes(content, place)
 
 
 def _score(tail: str) -> float:
-    """What follows the corners is a score, a transcription, or nothing."""
+    """What follows the corners is a score, nothing, or a transcription, which gives NaN."""
     try:
-        score = float(tail.partition(",")[0])
+        score = float(tail.partition(",")[0] or 1)
     except ValueError:
-        return 1.0
-    return score if 0 <= score <= 1 else 1.0
+        return np.nan
+    return score if 0 <= score <= 1 else np.nan
