@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import os
-import random
 import re
 import socket
 import subprocess
@@ -17,9 +16,9 @@ from dataclasses import dataclass, field
 
 KEY = "dummy-key"
 _MOTO = (
-    "import logging, sys; from moto.server import DomainDispatcherApplication, create_backend_app;"
+    "import logging, sys; from moto.server import create_backend_app;"
     "from werkzeug.serving import make_server; logging.disable(logging.INFO);"
-    "make_server('127.0.0.1', int(sys.argv[1]), DomainDispatcherApplication(create_backend_app), True).serve_forever()"
+    "make_server('127.0.0.1', int(sys.argv[1]), create_backend_app('s3'), True).serve_forever()"
 )
 _FAULTS = ("refuse", "hang up", "lose the answer", "cut the answer")
 _BUSY = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\n\r\n"
@@ -109,7 +108,7 @@ class Proxy:
 
     def __init__(self, listener: socket.socket, server_port: int) -> None:
         self.network, self._server_port = Network(), server_port
-        self._faults = itertools.cycle(random.Random(0).choices(_FAULTS, k=101))
+        self._faults = itertools.cycle(_FAULTS)
         listener.listen(512)
         threading.Thread(target=asyncio.run, args=[self._serve(listener)], daemon=True).start()
 

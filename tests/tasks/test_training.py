@@ -135,7 +135,7 @@ def test_nothing_is_written_through_a_link_or_at_a_url(cli, rows, tmp_path, monk
         (tmp_path / folder).mkdir()
     (tmp_path / "run/checkpoints").symlink_to(tmp_path / "elsewhere")
     assert "leads out of" in cli("train", rows, "--model-dir", "run", "--max-steps", 1).stderr
-    assert "URL" in cli("train", rows, "--model-dir", "s3://bucket/run", "--max-steps", 1).stderr
+    assert "URL" in cli("train", rows, "--model-dir", "ftp://host/run", "--max-steps", 1).stderr
     assert sorted(path.name for path in [*tmp_path.iterdir(), *tmp_path.glob("elsewhere/*")]) == ["elsewhere", "run"]
 
 

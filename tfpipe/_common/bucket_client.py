@@ -122,6 +122,8 @@ def _fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
 
 def concurrently(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """For work that is mostly waiting for a store. After an error, what has not begun is left undone."""
+    if len(items := list(items)) < 2:
+        return list(map(function, items))
     with ThreadPoolExecutor(REQUESTS_AT_ONCE, "tfpipe-bucket") as pool:
         return list(pool.map(function, items))
 

@@ -123,15 +123,13 @@ def leases_over(url: str) -> list[Lease]:
     return [lease for lease in list(_held.values()) if url.startswith(f"{lease.folder}/")]
 
 
+def is_held_by_this_thread(url: str) -> bool:
+    return url in _held and _held[url].thread == threading.get_ident()
+
+
 @contextlib.contextmanager
 def leased(url: str, refusal: str | None) -> Iterator[None]:
-    """Holds the folder that the object `url` is in. If another job does, it raises `refusal`, or for None waits.
-
-    It nests within a thread.
-    """
-    if url in _held and _held[url].thread == threading.get_ident():
-        yield
-        return
+    """Holds the folder that the object `url` is in. If another job does, it raises `refusal`, or for None waits."""
     lease, released = Lease(url), threading.Event()
     while not lease.acquire():
         if refusal:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfpipe._common.bucket_client import SCHEMES, downloaded
-from tfpipe._common.bucket_lease import leased
+from tfpipe._common.bucket_lease import is_held_by_this_thread, leased
 from tfpipe._common.bucket_path import BucketPath
 from tfpipe.errors import InputError
 
@@ -82,7 +82,8 @@ def locked(lock_file: Path, refusal: str | None = None) -> Iterator[None]:
     """If another job holds the lock, it raises `refusal`, or without one waits. It nests, and outlives no job."""
     with contextlib.ExitStack() as stack:
         if isinstance(lock_file, BucketPath):
-            stack.enter_context(leased(str(lock_file), refusal))
+            if not is_held_by_this_thread(str(lock_file)):
+                stack.enter_context(leased(str(lock_file), refusal))
         else:
             import filelock  # It loads asyncio, which every command would wait for.
 

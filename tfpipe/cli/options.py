@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-MODEL_HELP = "A training folder, an ONNX file or a bundled model's name. Left out: the bundled default."
+MODEL_HELP = (
+    "A training folder or an ONNX file, local or in a bucket, or a bundled model's name. Left out: the bundled default."
+)
 
 ModelOption = Annotated[str | None, typer.Option(help=MODEL_HELP)]
 ScalesOption = Annotated[

@@ -1,6 +1,5 @@
 """`tfpipe repair`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,7 @@ from tfpipe.cli.verify import report_faults
 
 def command(
     shards: Shards,
-    out: Annotated[Path, typer.Option(help="A new folder for the sound records.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder for the sound records.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Save every sound record as a new data set. The original is only read."""

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tfpipe._common.files import as_path
 from tfpipe.cli.options import ClassesOption, FormatOption, ImagesOption, MaxStepsOption, MinutesOption, SkipBadFlag
 from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 from tfpipe.errors import InputError
@@ -20,7 +21,9 @@ _BACKBONE_HELP = f"{', '.join(_OTHER_BACKBONES)} or {_LAST_BACKBONE}."
 
 def command(
     data: Annotated[list[str], typer.Argument(metavar="DATA[:WEIGHT]...", help="Shards, or labelled images.")],
-    model_dir: Annotated[Path, typer.Option(help="Where the run is kept. A run that is there is resumed.")],
+    model_dir: Annotated[
+        Path, typer.Option(help="Where the run is kept, locally or in a bucket. A run that is there is resumed.")
+    ],
     val: Annotated[Path | None, typer.Option(help="Left out: the data's val split, or else its last tenth.")] = None,
     init: Annotated[str | None, typer.Option(help="bundled (the default), imagenet, none, or a trained model.")] = None,
     recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings. Flags go over it.")] = None,
@@ -66,7 +69,9 @@ def command(
         optimizer=given(learning_rate=learning_rate) or None,
     )
     reading = given(images=images, format=label_format, classes=classes, skip_bad=skip_bad, data_service=data_service)
-    result = train(dict(map(_weighted, data)), model_dir, val=val, recipe=recipe, **reading, **settings, **lengths)
+    result = train(
+        dict(map(_weighted, data)), model_dir, val=val and as_path(val), recipe=recipe, **reading, **settings, **lengths
+    )
     report(result, _summary(result, task_type(result["task"]).next_command), as_json)
 
 
@@ -92,9 +97,9 @@ def _weighted(argument: str) -> tuple[Path, float]:
     try:
         number = float(weight)
     except ValueError:
-        return Path(argument), 1.0
-    if not path or Path(argument).exists():
-        return Path(argument), 1.0
+        return as_path(argument), 1.0
+    if not path or as_path(argument).exists():
+        return as_path(argument), 1.0
     if not 0 < number < math.inf:
         raise InputError(f"{argument}: a data set's weight must be above 0.")
-    return Path(path), number
+    return as_path(path), number

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from tfpipe._common.files import durable_path
+from tfpipe._common.files import durable_path, local_copy, read_part
 from tfpipe.errors import InputError
 from tfpipe.estimator.types import (
     Json,
@@ -92,7 +92,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint; give a file such as checkpoints/step-00001000.safetensors.")
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with local_copy(path) as copy, safetensors.safe_open(copy, "numpy") as file:
             header = file.metadata() or {}
             version = int(header["format_version"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -123,11 +123,10 @@ def load_latest(model_dir: Path) -> Checkpoint | None:
 def peek_state(model_dir: Path) -> State | None:
     """Enough to tell which run the folder holds, without reading its arrays. The step may be a damaged file's."""
     if paths := list_checkpoints(model_dir):
-        with (
-            contextlib.suppress(safetensors.SafetensorError, KeyError),
-            safetensors.safe_open(paths[-1], "numpy") as file,
-        ):
-            header = file.metadata() or {}
+        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+            # The file begins with its header's length. The library would need a download of all of it.
+            size = int.from_bytes(read_part(paths[-1], 0, 8), "little")
+            header = json.loads(read_part(paths[-1], 8, size))["__metadata__"]
             if (header["format_version"], header["header_crc32c"]) == (str(_FORMAT_VERSION), _checksum(header, {})):
                 return State(**json.loads(header["state"]))
     checkpoint = load_latest(model_dir)

@@ -5,9 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
-from tfpipe._common.files import PathLike, local_path, real_path
+from tfpipe._common.bucket_path import BucketPath
+from tfpipe._common.files import PathLike, as_path, locked, real_path
 from tfpipe._common.output_folder import OutputFolder, inside
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import State
@@ -24,22 +23,17 @@ def lock_model_dir(model_dir: PathLike) -> Iterator[None]:
     if not is_chief():
         yield
         return
-    folder = real_path(local_path(model_dir))
+    folder = real_path(as_path(model_dir))
     if folder.is_file():
         raise InputError(f"{model_dir} is a file; a run needs a folder.")
-    is_new = not folder.exists()
+    is_new = not isinstance(folder, BucketPath) and not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK_FILE, is_singleton=True)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"{model_dir}: another job is training here. Wait for it, or use another folder.") from None
-    try:
-        yield
-    finally:
-        if is_new and all(path.name.endswith(_LOCK_FILE) for path in folder.glob("*")):
-            shutil.rmtree(folder, ignore_errors=True)
-        lock.release()
+    with locked(folder / _LOCK_FILE, f"{model_dir}: another job is training here. Wait for it, or use another folder."):
+        try:
+            yield
+        finally:
+            if is_new and all(path.name.endswith(_LOCK_FILE) for path in folder.glob("*")):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def claim_model_dir(model_dir: Path, state: State | None) -> None:
@@ -62,6 +56,10 @@ def claim_model_dir(model_dir: Path, state: State | None) -> None:
 
 def remove_leftovers(model_dir: Path) -> None:
     """Removes what a killed job was in the middle of. Only the holder of the folder's lock may call it."""
+    if isinstance(model_dir, BucketPath):
+        for exports in model_dir.glob("export/*/"):
+            exports.discard_unfinished()
+        return
     for path in [*model_dir.glob("checkpoints/.*.partial*"), *model_dir.glob("export/*/.*.partial")]:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfpipe._common.files import PathLike
+from tfpipe._common.files import PathLike, as_path, read_part
 from tfpipe._common.output_folder import file_digest
 from tfpipe._common.validation import as_plain, updated
 from tfpipe.east.decode import Decoding
@@ -89,7 +88,7 @@ def find_model(model: PathLike | None, precision: WeightType | None = None) -> P
     """
     if precision not in (None, "float", "int8"):
         raise InputError(f"precision is {precision!r}; it must be float or int8.")
-    path = MODELS_FOLDER / DEFAULT_MODEL if model is None else Path(os.path.expanduser(model))  # noqa: PTH111
+    path = MODELS_FOLDER / DEFAULT_MODEL if model is None else as_path(model)
     if path.is_file():
         return path
     if not path.exists():
@@ -129,9 +128,7 @@ def _is_stale(int8_file: Path, float_file: Path) -> bool:
 
 
 def _recorded_origin(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
-        tail = file.read()
+    tail = read_part(path, max(path.stat().st_size - _TAIL_BYTES, 0), _TAIL_BYTES)
     return _digest_entry(tail, ORIGIN_KEY)[1] or _digest_entry(tail, CHECKSUM_KEY)[1]
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe._common.files import PathLike
+from tfpipe._common.files import PathLike, as_path
 from tfpipe._common.output_folder import OutputFolder
 from tfpipe.errors import InputError
 from tfpipe.records.features import Feature, Layout
 from tfpipe.records.random_access import Records
-from tfpipe.records.reading import indexes, storage
+from tfpipe.records.reading import indexes
 from tfpipe.records.reading.discovery import Paths
 from tfpipe.records.reading.store import Store
 
@@ -42,6 +42,7 @@ def summarise(path: Paths, record: int = 0) -> DataSetSummary:
     store = records.store
     if len(records) and not -len(records) <= record < len(records):
         raise InputError(f"{store.name} has no record {record}; its records are 0 to {len(records) - 1}.")
+    store.load_offsets(range(len(store.files)))
     sizes = (np.diff(store.offsets(number)) for number, file in enumerate(store.files) if file.records)
     extremes = [int(size) for part in sizes for size in (part.min(), part.max())] or [0]
     return DataSetSummary(
@@ -65,10 +66,8 @@ def write_dali_index(path: Paths, out: PathLike | None = None) -> list[Path]:
     for file in store.files:
         if file.compression:
             raise InputError(f"{file.path} is compressed, and DALI's index is for plain files; decompress it first.")
-        if out is None and storage.is_remote(file.path):
-            raise InputError(f"{file.path} is remote; name a local folder for the index files.")
         folder, name = posixpath.split(file.path)
-        targets.append(Path(folder if out is None else out, name + indexes.DALI_SUFFIX))
+        targets.append(as_path(folder if out is None else out) / (name + indexes.DALI_SUFFIX))
     if len(set(targets)) < len(targets):
         raise InputError(f"{store.name}: two files have the same name; index them into separate folders.")
     folders = {folder: OutputFolder(folder) for folder in {target.parent for target in targets}}

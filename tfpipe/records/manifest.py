@@ -1,14 +1,16 @@
 """`manifest.json`: what a data set holds, and what each of its files should be."""
 
+import contextlib
 import dataclasses
+import fnmatch
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfpipe._common.files import PathLike, write_whole
+from tfpipe._common.files import PathLike, as_path, write_whole
 from tfpipe.errors import InputError
 from tfpipe.records.codec.framing import FRAME_BYTES, DamageError, Fault
 from tfpipe.records.features import Feature, Layout
@@ -16,6 +18,7 @@ from tfpipe.records.reading import storage
 
 MANIFEST = "manifest.json"
 INCOMPLETE = "INCOMPLETE"
+STAGING = ".tfpipe-staging"
 INDEX_ENTRY = "<u8"
 _FORMAT = "tfpipe-records"
 _VERSION = 1
@@ -72,7 +75,7 @@ class Manifest:
             "records": self.records,
             "compression": self.shards[0].compression,
             "layout": self.layout,
-            "features": {name: dataclasses.asdict(value) for name, value in self.features.items()},
+            "features": {name: {"dtype": value.dtype, "shape": value.shape} for name, value in self.features.items()},
             "splits": self.splits,
             "metadata": self.metadata,
             "shards": [dataclasses.asdict(shard) for shard in self.shards],
@@ -81,7 +84,7 @@ class Manifest:
 
     @classmethod
     def load(cls, folder: PathLike) -> "Manifest":
-        manifest = find_manifest(str(folder))
+        manifest = find_manifest(as_published(folder))
         if manifest is None:
             raise InputError(f"{folder}: there is no tfpipe {MANIFEST} here; give the folder of a data set.")
         return manifest
@@ -110,12 +113,51 @@ def find_manifest(folder: str) -> Manifest | None:
 
 
 def is_data_set(folder: PathLike) -> bool:
-    return find_manifest(str(folder)) is not None
+    return find_manifest(as_published(folder)) is not None
 
 
 def has_our_indexes(folder: str) -> bool:
     """Only tfpipe writes these, so they show a data set whose manifest is lost or damaged."""
     return any(map(_INDEX_NAME.fullmatch, storage.names_in(folder or ".")))
+
+
+class Swap(NamedTuple):
+    """What an INCOMPLETE marker says. `files` are those of the old data set and the new, relative to its folder.
+
+    In a bucket the marker is what publishes the `new` ones: they wait, whole, in the staging folder named `staged`.
+    """
+
+    files: set[Path]
+    new: set[Path]
+    staged: str | None
+
+    def as_bytes(self) -> bytes:
+        names = {"files": sorted(map(str, self.files)), "new": sorted(map(str, self.new))}
+        return json.dumps({**names, "staged": self.staged}).encode()
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Swap":
+        marker = as_path(folder) / INCOMPLETE
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            said = json.loads(marker.read_bytes())
+            swap = cls(set(map(Path, said["files"])), set(map(Path, said.get("new", ()))), said.get("staged"))
+            if all(map(_is_ours, swap.files | swap.new)) and re.fullmatch(r"\w*", swap.staged or ""):
+                return swap
+        raise InputError(f"{marker} marks the folder as unfinished, and is not tfpipe's; choose another folder.")
+
+
+def as_published(path: PathLike) -> str:
+    """Where to read a folder, a file or a glob. That is elsewhere only in a bucket, while a `Swap` is under way."""
+    place = as_path(path)
+    if not storage.is_remote(str(place)) or STAGING in place.parts:
+        return str(place)
+    for folder in dict.fromkeys([place, place.parent, place.parent.parent]):
+        # Credentials may reach no higher than the data set.
+        with contextlib.suppress(FileNotFoundError, PermissionError, InputError):
+            swap, inner = Swap.load(folder), place.parts[len(folder.parts) :]
+            if swap.staged and (not inner or fnmatch.filter((file.parts[0] for file in swap.files), inner[0])):
+                return str(folder.joinpath(STAGING, swap.staged, *inner))
+    return str(place)
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -134,6 +176,12 @@ class DamagedManifestError(DamageError):
 
     def __str__(self) -> str:
         return str(self.fault.error())
+
+
+def _is_ours(file: Path) -> bool:
+    """Whether a relative path could be a file of the data set, or of one of its splits."""
+    is_inside = len(file.parts) <= 2 and file.parts[:1] not in (("..",), ("/",))
+    return is_inside and (file.name == MANIFEST or file.name.startswith("part-"))
 
 
 def _damaged(path: str, error: Exception) -> DamagedManifestError:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfpipe._common.files import PathLike, local_path, real_path
+from tfpipe._common.files import PathLike, as_path, real_path
 from tfpipe._common.parallel import map_in_order
 from tfpipe._common.progress import progress
 from tfpipe.errors import InputError
@@ -145,9 +145,9 @@ def repair(path: Paths, out: PathLike) -> Verification:
 
     `path` is what `verify` takes, and is only read. Intact files with no manifest become an indexed data set.
     """
-    out, parts = local_path(out), find_despite_damage(path)
+    out, parts = as_path(out), find_despite_damage(path)
     splits = [split for split, part in parts.items() if split and part.found]
-    sources = {real_path(item.folder) for found, _ in parts.values() for item in found}
+    sources = {real_path(as_path(item.folder)) for found, _ in parts.values() for item in found}
     if sources & {real_path(out / split) for split in ["", *splits]}:
         raise InputError(f"{out} holds the files to repair, which are never changed; give a new folder.")
     records, all_faults = 0, []

@@ -33,6 +33,8 @@ class Recipe:
     checkpoint_secs: float | None = RunConfig.save_checkpoints_secs
     """Between checkpoints, besides the one after each evaluation."""
     worker_timeout_secs: float = RunConfig.worker_timeout_secs
+    watch_memory: bool = RunConfig.watch_memory
+    """Warn if memory keeps growing, and keep the readings in memory.jsonl."""
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: Schedule = Schedule()
     step: StepSettings = StepSettings()

@@ -42,6 +42,11 @@ class Task(abc.ABC, Generic[AnyRecipe]):
         return None
 
     @classmethod
+    def completed_recipe(cls, recipe: AnyRecipe, training: Mapping[Records, float]) -> AnyRecipe:
+        """With the settings that a new run takes from its starting model, which a resume then needs no more."""
+        return recipe
+
+    @classmethod
     def upgraded_settings(cls, saved: dict[str, Json]) -> dict[str, Json]:
         """The values of a recipe that an earlier release may have saved, as they are written today."""
         return saved

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfpipe import estimator as estimators
-from tfpipe._common.files import PathLike, local_path
+from tfpipe._common.files import PathLike, as_path
 from tfpipe._common.output_folder import OutputFolder
 from tfpipe._common.progress import doing
 from tfpipe._common.validation import as_plain, flattened
@@ -53,13 +53,13 @@ def train(
     `model_dir` holds from an earlier run or else that of a fine-tune, then the `recipe` file, then `settings`, which
     are a recipe's keys.
     """
-    model_dir = local_path(model_dir)
+    model_dir = as_path(model_dir)
     weights = data if isinstance(data, Mapping) else {data: 1.0}
     task_name = task_of([*weights] if val is None else [*weights, val])
     task_class = task_type(task_name)
 
     def as_asked(base: Recipe) -> Recipe:
-        return with_settings(base if recipe is None else with_file(base, Path(recipe)), settings)
+        return with_settings(base if recipe is None else with_file(base, as_path(recipe)), settings)
 
     with estimators.lock_model_dir(model_dir):
         resumes = _claim(model_dir, task_name)
@@ -76,6 +76,8 @@ def train(
         fine_tune = None if resumes else task_class.fine_tune_recipe(resolved, opened.training)
         if fine_tune:
             resolved = _gentle(fine_tune, as_asked) or resolved
+        if not resumes:
+            resolved = task_class.completed_recipe(resolved, opened.training)
         task = task_class(resolved, opened.training, opened.validation)
         model_fn = functools.partial(task.model_fn, None if resumes else task.initial_weights())
         if data_service is not None and not runs_on_tensorflow():
@@ -121,6 +123,7 @@ def _estimator(
         tf_random_seed=recipe.seed,
         save_checkpoints_secs=recipe.checkpoint_secs,
         worker_timeout_secs=recipe.worker_timeout_secs,
+        watch_memory=recipe.watch_memory,
         memory_warm_up_steps=_steps_for(1, recipe, data, replicas=1) if task.fills_a_cache else 0,
         step=recipe.step,
         schedule=recipe.schedule,

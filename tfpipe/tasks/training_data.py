@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
-from tfpipe._common.files import PathLike
+from tfpipe._common.files import PathLike, as_path, locked
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import list_checkpoints
 from tfpipe.records import Records, find_splits
@@ -29,7 +27,7 @@ def task_of(paths: Sequence[PathLike]) -> str:
     """What the data is for, known before any of it is sharded."""
     tasks = set()
     for path in paths:
-        if not Path(path).exists():
+        if not as_path(path).exists():
             raise InputError(f"{path}: no such file or folder.")
         splits = find_splits(path)
         tasks.add(Records(next(iter(splits.values()))).metadata.get("task") if splits else DataRequest.dataset)
@@ -51,10 +49,10 @@ def open_training_data(
 
     Without `val`, the first data set's validation split is taken, or else the last tenth of its records.
     """
-    opened = [_splits(Path(path), model_dir, f"data-{number}", label_options) for number, path in enumerate(data, 1)]
+    opened = [_splits(as_path(path), model_dir, f"data-{number}", label_options) for number, path in enumerate(data, 1)]
     training = [Records(choose_split(splits, FOR_TRAINING, path)) for splits, path in zip(opened, data, strict=True)]
     if val is not None:
-        validation = Records(choose_split(_splits(Path(val), model_dir, "val", label_options), FOR_VALIDATION, val))
+        validation = Records(choose_split(_splits(as_path(val), model_dir, "val", label_options), FOR_VALIDATION, val))
     elif name := find_split(opened[0], FOR_VALIDATION, next(iter(data))):
         validation = Records(opened[0][name])
     else:
@@ -68,7 +66,7 @@ def _splits(path: Path, model_dir: Path, name: str, label_options: Mapping[str, 
         return splits
     request, shards = DataRequest(path, **label_options), model_dir / "shards" / name
     # Of several workers, the first to come writes the shards and the others wait for it.
-    with filelock.FileLock(model_dir / ".shards.lock"):
+    with locked(model_dir / ".shards.lock"):
         if not is_current(request, shards):
             if shards.exists() and list_checkpoints(model_dir):
                 raise _other_images(path, shards)

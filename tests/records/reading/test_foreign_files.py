@@ -8,7 +8,7 @@ import pytest
 from tfpipe.errors import InputError
 from tfpipe.frameworks import tf
 from tfpipe.pipeline import feed
-from tfpipe.records import DamageError, Feature, Records, verify, write_dali_index
+from tfpipe.records import Feature, Records, write_dali_index
 
 ABC = bytes.fromhex("03 00 00 00 00 00 00 00 b0 99 49 0e 61 62 63 6e 57 f1 21")
 
@@ -175,22 +175,6 @@ def test_an_index_never_replaces_a_file_of_the_users(tmp_path, framed):
     with pytest.raises(InputError, match=r"data\.idx"):
         write_dali_index(tmp_path / "data")
     assert (tmp_path / "data.idx").read_text() == "mine"
-
-
-def test_a_remote_data_set_is_read_and_checked_through_gfile(thirty):
-    for path in thirty.iterdir():
-        with tf.io.gfile.GFile(f"ram://thirty/{path.name}", "wb") as file:
-            file.write(path.read_bytes())
-    try:
-        assert Records("ram://thirty")[17]["text"] == "record 17"
-        assert sorted(feed("ram://thirty", 30, shuffle=True)[0]["id"]) == list(range(30))
-        assert (verify("ram://thirty").records, verify("ram://thirty").faults) == (30, [])
-        tf.io.gfile.remove("ram://thirty/part-00001-of-00003.tfrecords")
-        with pytest.raises(DamageError, match="missing"):
-            Records("ram://thirty")
-    finally:
-        for path in tf.io.gfile.glob("ram://thirty/*"):
-            tf.io.gfile.remove(path)
 
 
 def test_a_dali_index_is_written_when_asked_and_spares_the_scan(tmp_path, framed):

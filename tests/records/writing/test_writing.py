@@ -246,7 +246,7 @@ def test_any_name_that_a_folder_can_have_is_written_and_read(tmp_path, monkeypat
 @pytest.mark.parametrize("command", [("repair", "--out"), ("inspect", "--index-dir")])
 def test_a_url_to_write_at_never_becomes_a_local_folder(thirty, cli, monkeypatch, command):
     monkeypatch.chdir(thirty.parent)
-    result = cli(*command, "s3://bucket/saved", thirty)
+    result = cli(*command, "ftp://host/saved", thirty)
     assert (result.exit_code, "is a URL" in result.stderr) == (2, True)
     assert list(thirty.parent.iterdir()) == [thirty]
 

@@ -26,7 +26,8 @@ def test_the_classic_settings_reach_the_crops(tmp_path, cli, photos):
 
 def test_an_address_is_not_taken_for_a_folder(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "only to local paths" in cli("gen-data", "--out", "gs://bucket/data").stderr
+    assert "is a URL" in cli("gen-data", "--out", "ftp://host/data").stderr
+    assert "are read from local files" in cli("gen-data", "gs://bucket/photos", "--out", "data").stderr
     assert not any(tmp_path.iterdir())
 
 

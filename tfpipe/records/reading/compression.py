@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import numpy as np
 from zlib_ng import zlib_ng as zlib
 
+from tfpipe._common import bucket_client
 from tfpipe.records.codec.framing import HEADER_BYTES, next_header
 from tfpipe.records.reading import storage
 
@@ -54,7 +56,10 @@ def has_later_header(path: str) -> bool:
 
 
 def file_pieces(path: str) -> Iterator[bytes]:
-    with storage.opened(path) as file:
+    if storage.is_remote(path):
+        yield from bucket_client.stream(path)
+        return
+    with Path(path).open("rb") as file:
         while piece := file.read(_PIECE_BYTES):
             yield piece
 

@@ -1,6 +1,7 @@
 """From a file, folder, glob or list to the shard files that it means."""
 
 import collections
+import contextlib
 import itertools
 import os
 import posixpath
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfpipe._common.files import PathLike, natural_key
+from tfpipe._common.files import PathLike, as_path, natural_key
 from tfpipe.errors import InputError
 from tfpipe.records.codec.framing import Fault
 from tfpipe.records.manifest import (
@@ -18,13 +19,14 @@ from tfpipe.records.manifest import (
     DamagedManifestError,
     Manifest,
     Shard,
+    Swap,
+    as_published,
     find_manifest,
     has_our_indexes,
     is_data_set,
 )
 from tfpipe.records.reading import storage
 from tfpipe.records.reading.compression import has_later_header, sniff
-from tfpipe.records.writing.staging import interrupted_files
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -57,13 +59,16 @@ def describe(paths: Paths) -> str:
 
 def find_shards(paths: Paths, use_manifests: bool = True) -> list[FoundShard]:
     """In the order given; a folder or glob in natural name order."""
-    finder = _Finder(use_manifests)
-    return [found for path in _listed(paths) for found in finder.expand(_absolute(path))]
+    finder, listed = _Finder(use_manifests), _listed(paths)
+    expanded = storage.for_each(
+        lambda path: finder.expand(_absolute(path)), listed, any(map(storage.is_remote, listed))
+    )
+    return list(itertools.chain.from_iterable(expanded))
 
 
 def missing_shards(paths: Paths, found: Sequence[FoundShard]) -> list[Fault]:
     """For each series such as `train-00001-of-00004`, the members that are not there. A file named alone has none."""
-    if [item.path for item in found] == list(map(_absolute, _listed(paths)))[:1]:
+    if len(found) == 1 and found[0].path == _absolute(_listed(paths)[0]):
         return []
     series: dict[tuple[str, str, str], dict[int, str]] = collections.defaultdict(dict)
     for item in found:
@@ -90,21 +95,23 @@ def missing_shards(paths: Paths, found: Sequence[FoundShard]) -> list[Fault]:
 
 def by_split(paths: Paths) -> dict[str, Paths]:
     """Each split of a folder of splits by name. Anything else is one part, named ""."""
-    folder, *others = map(_absolute, _listed(paths))
+    first, *others = _listed(paths)
+    folder = _absolute(first)
     if others or not storage.is_folder(folder) or _holds_a_data_set(folder):
         return {"": paths}
     children = {name: storage.join(folder, name) for name in _visible_names(folder)}
     if any(_SHARD_LIKE.fullmatch(path) and not storage.is_folder(path) for path in children.values()):
         return {"": paths}
-    return {name: path for name, path in children.items() if _holds_a_data_set(path)} or {"": paths}
+    verdicts = storage.for_each(_holds_a_data_set, children.values(), storage.is_remote(folder))
+    return dict(itertools.compress(children.items(), verdicts)) or {"": paths}
 
 
 def find_splits(folder: PathLike) -> dict[str, Path]:
-    """A local folder's data sets by split, "" naming one without splits. Empty for anything else."""
-    if not Path(folder).is_dir():
+    """A folder's data sets by split, "" naming one without splits. Empty for anything else."""
+    if not (folder := as_path(folder)).is_dir():
         return {}
     splits = by_split(folder)
-    return {name: Path(folder, name) for name in splits if name or is_data_set(folder)}
+    return {name: folder / name for name in splits if name or is_data_set(folder)}
 
 
 class _Finder:
@@ -120,7 +127,7 @@ class _Finder:
         if storage.exists(path):
             return [self._file(path)]
         matches = sorted(storage.matching(path), key=natural_key) if re.search(r"[*?\[]", path) else []
-        folders = [match for match in matches if storage.is_folder(match)]
+        folders = storage.folders_among(matches)
         found = self._shards_among([match for match in matches if match not in folders])
         found = found or [found for folder in folders for found in self._folder(folder)]
         if not found:
@@ -133,7 +140,8 @@ class _Finder:
         if listing := self._listing(folder):
             return list(listing.values())
         paths = [storage.join(folder, name) for name in _visible_names(folder)]
-        found = self._shards_among([path for path in paths if not storage.is_folder(path)])
+        folders = set(storage.folders_among(paths))
+        found = self._shards_among([path for path in paths if path not in folders])
         if not found and "" not in (splits := by_split(folder)):
             example = next(iter(splits.values()))
             raise InputError(f"{folder} holds the data sets {', '.join(splits)}; give one of them, such as {example}.")
@@ -171,11 +179,12 @@ def _listed(paths: Paths) -> list[str]:
     listed: Sequence[Any] = paths if isinstance(paths, (list, tuple)) else [paths]
     if not listed or not all(isinstance(path, (str, os.PathLike)) for path in listed):
         raise InputError(f"the path is {paths!r:.80}; give a file, a folder, a glob, or a list of them.")
-    return [os.fspath(path) for path in listed]
+    # A URL is spelt in one way from here on.
+    return [str(as_path(path)) if ":/" in os.fspath(path) else os.fspath(path) for path in listed]
 
 
 def _absolute(path: str) -> str:
-    return path if storage.is_remote(path) else os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
+    return as_published(path) if storage.is_remote(path) else os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
 def _holds_a_data_set(folder: str) -> bool:
@@ -193,12 +202,10 @@ def _visible_names(folder: str) -> list[str]:
 
 
 def _refuse_if_incomplete(folder: str) -> None:
-    parent, name = posixpath.split(folder.rstrip("/"))
-    is_marked = storage.exists(storage.join(folder, INCOMPLETE))
-    # The parent of a bucket's root is no path.
-    has_parent = storage.is_remote(parent) == storage.is_remote(folder)
-    if not is_marked and has_parent and storage.exists(storage.join(parent, INCOMPLETE)):
-        is_marked = Path(name, MANIFEST) in interrupted_files(parent)
+    place = as_path(folder)
+    is_marked = (place / INCOMPLETE).is_file()
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # Credentials may reach no higher than the folder.
+        is_marked = is_marked or Path(place.name, MANIFEST) in Swap.load(place.parent).files
     if is_marked:
         raise InputError(
             f"{folder} is marked {INCOMPLETE}: its writer was stopped, or is still at work. Write it again."

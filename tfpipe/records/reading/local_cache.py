@@ -81,7 +81,7 @@ class LocalCache:
         self._current: _Spool | None = None
 
     def _keep(self, file: ShardFile, folder: Path) -> CachedShard:
-        identity = repr((file.path, file.size, file.known_checksum, file.stamp.modified_ns))
+        identity = repr((file.path, file.size, file.known_checksum, file.stamp.e_tag or file.stamp.modified_ns))
         target = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.tfrecords"
         if not target.exists() or target.stat().st_size != file.raw_size:
             with atomic_path(target) as staged, staged.open("wb") as copy:

@@ -1,21 +1,36 @@
-"""Reading files that are local, or remote through `tf.io.gfile`. Only a remote path loads TensorFlow."""
+"""Reading the files of a data set, local or in a bucket. Paths are strings, since a data set has very many."""
 
-import contextlib
 import glob
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+from tfpipe._common import bucket_client
+from tfpipe._common.files import as_path, read_part
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_REMOTE_REQUESTS = 16
+
+
+class Stamp(NamedTuple):
+    """Differs once a file has been rewritten or replaced. The inode is left out, as mounted buckets renumber theirs."""
+
+    size: int
+    modified_ns: int
+    e_tag: str | None = None
+
+
+class RemoteFile(NamedTuple):
+    """One version of an object. The store itself refuses to read it once it has been replaced."""
+
+    url: str
+    e_tag: str | None
 
 
 def is_remote(path: str) -> bool:
@@ -27,84 +42,78 @@ def join(folder: str, name: str) -> str:
 
 
 def exists(path: str) -> bool:
-    return _remotely("exists", path) if is_remote(path) else Path(path).exists()
+    return as_path(path).exists()
 
 
 def is_folder(path: str) -> bool:
-    return _remotely("isdir", path) if is_remote(path) else Path(path).is_dir()
+    return as_path(path).is_dir()
+
+
+def folders_among(paths: Sequence[str]) -> list[str]:
+    return list(itertools.compress(paths, for_each(is_folder, paths, any(map(is_remote, paths)))))
 
 
 def size_of(path: str) -> int:
     return stamp_of(path).size
 
 
-class Stamp(NamedTuple):
-    """Differs once a file has been rewritten or replaced. The inode is left out, as mounted buckets renumber theirs."""
-
-    size: int
-    modified_ns: int
-
-
 def stamp_of(path: str) -> Stamp:
     if is_remote(path):
-        status = _remotely("stat", path)
-        return Stamp(status.length, status.mtime_nsec)
+        found = bucket_client.status(path)
+        return Stamp(found.st_size, found.st_mtime_ns, found.version.e_tag)
     status = os.stat(path)  # noqa: PTH116
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
 def names_in(folder: str) -> list[str]:
-    if is_remote(folder):
-        return [name.rstrip("/") for name in _remotely("listdir", folder)]
-    return [path.name for path in Path(folder).iterdir()]
+    return [path.name for path in as_path(folder).iterdir()]
 
 
 def matching(pattern: str) -> list[str]:
-    return _remotely("glob", pattern) if is_remote(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
-
-
-@contextlib.contextmanager
-def opened(path: str) -> Iterator[IO[bytes]]:
-    if is_remote(path):
-        with _gfile(path) as gfile, gfile.GFile(path, "rb") as file:
-            yield file
-    else:
-        with Path(path).open("rb") as file:
-            yield file
+    """As in the shell, a wildcard matches no hidden name."""
+    if not is_remote(pattern):
+        return glob.glob(pattern, recursive=True)  # noqa: PTH207
+    plain = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
+    matches = map(str, as_path(plain).glob(pattern.removeprefix(f"{plain}/")))
+    return [match for match in matches if "/." not in match.removeprefix(plain)]
 
 
 def read_bytes(path: str, limit: int) -> bytes:
     """The file's first `limit` bytes, or all that it has."""
-    with opened(path) as file:
-        return file.read(min(limit, size_of(path)))
+    return read_part(as_path(path), 0, limit)
 
 
 def for_each(function: Callable[[_Item], _Result], items: Iterable[_Item], remote: bool) -> list[_Result]:
     """Remote requests overlap, since each is mostly waiting."""
+    return bucket_client.concurrently(function, items) if remote else list(map(function, items))
+
+
+def read_spans(files: Sequence[str | RemoteFile], spans: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Reads each of `spans` [n, (file number, offset, size, place in `out`)]. Returns the bytes that each gave."""
+    remote = {number: file for number, file in enumerate(files) if isinstance(file, RemoteFile)}
     if not remote:
-        return list(map(function, items))
-    with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
-        return list(pool.map(function, items))
-
-
-def read_spans(paths: Sequence[str], spans: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Reads each of `spans` [n, (path number, offset, size, place in `out`)]. Returns the bytes that each gave."""
-    if any(map(is_remote, paths)):
-        return np.array(for_each(lambda span: _read_span(paths[span[0]], span, out), spans.tolist(), True), np.int64)
-    delivered = np.array(list(_read_local_spans(paths, spans.tolist(), out.data)), np.int64)
-    # One call gives at most 2 GiB, and may stop early for other reasons.
-    for short in np.flatnonzero(delivered < spans[:, 2]):
-        delivered[short] = _read_span(paths[spans[short, 0]], spans[short].tolist(), out)
+        return _read_local(list(map(str, files)), spans, out)
+    delivered, is_local = spans[:, 2].copy(), ~np.isin(spans[:, 0], list(remote))
+    delivered[is_local] = _read_local(list(map(str, files)), spans[is_local], out)
+    ranges, places = [], []
+    for number, offset, size, place in spans[~is_local].tolist():
+        for piece in bucket_client.in_pieces(bucket_client.ByteRange(*remote[number], offset, size)):
+            ranges.append(piece)
+            places.append(place + piece.start - offset)
+    # The version's size was checked on opening, so every range comes whole or raises.
+    for place, data in zip(places, bucket_client.read_ranges(ranges), strict=True):
+        out.data[place : place + len(data)] = data
     return delivered
 
 
-def _read_span(path: str, span: list[int], out: np.ndarray) -> int:
-    _, offset, size, place = span
-    with opened(path) as file:
-        file.seek(offset)
-        data = file.read(size)
-    out[place : place + len(data)] = np.frombuffer(data, np.uint8)
-    return len(data)
+def _read_local(paths: Sequence[str], spans: np.ndarray, out: np.ndarray) -> np.ndarray:
+    delivered = np.array(list(_read_local_spans(paths, spans.tolist(), out.data)), np.int64)
+    # One call gives at most 2 GiB, and may stop early for other reasons.
+    for short in np.flatnonzero(delivered < spans[:, 2]):
+        number, offset, size, place = spans[short].tolist()
+        data = read_part(Path(paths[number]), offset, size)
+        out.data[place : place + len(data)], delivered[short] = data, len(data)
+    return delivered
 
 
 def _read_local_spans(paths: Sequence[str], spans: list[list[int]], out: memoryview) -> Iterator[int]:
@@ -112,20 +121,3 @@ def _read_local_spans(paths: Sequence[str], spans: list[list[int]], out: memoryv
         with Path(paths[path_number]).open("rb", buffering=0) as file:
             for _, offset, size, place in in_one_file:
                 yield os.preadv(file.fileno(), [out[place : place + size]], offset)
-
-
-def _remotely(operation: str, path: str) -> Any:
-    with _gfile(path) as gfile:
-        return getattr(gfile, operation)(path)
-
-
-@contextlib.contextmanager
-def _gfile(path: str) -> Iterator[Any]:
-    """`tf.io.gfile`, with its errors as Python's own."""
-    from tfpipe.frameworks import tf
-
-    try:
-        yield tf.io.gfile
-    except tf.errors.OpError as error:
-        kind = FileNotFoundError if isinstance(error, tf.errors.NotFoundError) else OSError
-        raise kind(f"{path}: {error.message}") from None

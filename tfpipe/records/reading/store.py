@@ -4,8 +4,9 @@ import bisect
 import copy
 import itertools
 import logging
+import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -17,7 +18,7 @@ from tfpipe.records.codec.framing import FINDINGS, DamageError, Fault, Frames
 from tfpipe.records.reading import storage
 from tfpipe.records.reading.discovery import Paths, describe, find_shards, missing_shards
 from tfpipe.records.reading.feature_inference import Schema
-from tfpipe.records.reading.local_cache import LocalCache, inflate_spans
+from tfpipe.records.reading.local_cache import CachedShard, LocalCache, inflate_spans
 from tfpipe.records.reading.shard_file import ShardFile, open_listed, open_unlisted
 
 _logger = logging.getLogger(__name__)
@@ -33,8 +34,8 @@ class Store:
         for fault in missing_shards(paths, found):
             _logger.warning("%s, so only a part of the data is read.", fault)
         self.schema, self._cache = Schema(found), LocalCache()
-        is_remote = any(storage.is_remote(item.path) for item in found)
-        listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, is_remote)
+        self._is_remote = any(storage.is_remote(item.path) for item in found)
+        listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, self._is_remote)
         unlisted = {at: open_unlisted(item, self.schema.inference) for at, item in enumerate(found) if not item.shard}
         self.files: list[ShardFile] = [file or unlisted[at][0] for at, file in enumerate(listed)]
         self._watched = _files_to_watch(self.files)
@@ -59,10 +60,12 @@ class Store:
             self._set_offsets(file, self.files[file].load_offsets())
         return self._offsets[self.firsts[file] + file : self.firsts[file + 1] + file + 1]
 
+    def load_offsets(self, files: Iterable[int]) -> None:
+        storage.for_each(self.offsets, files, self._is_remote)
+
     def places(self, numbers: np.ndarray, files: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(offsets, sizes) of these records, each in its file."""
-        for file in np.unique(files[~self._has_offsets[files]]):
-            self.offsets(file)
+        self.load_offsets(np.unique(files[~self._has_offsets[files]]))
         starts = self._offsets[numbers + files].astype(np.int64)
         return starts, self._offsets[numbers + files + 1] - starts
 
@@ -91,7 +94,7 @@ class Store:
                     status = os.fstat(descriptor)
                 finally:
                     os.close(descriptor)
-                is_same = place.path != file.path or (status.st_size, status.st_mtime_ns) == file.stamp
+                is_same = place.path != file.path or (status.st_size, status.st_mtime_ns) == file.stamp[:2]
                 if is_same and delivered == size and framing.check_frame(frame, 0, size) == framing.SOUND:
                     return frame
         except (DamageError, FileNotFoundError):
@@ -107,10 +110,10 @@ class Store:
         try:
             frames = self._read_ascending(ascending, files, len(touched))
         except (DamageError, FileNotFoundError) as error:
-            for file in touched:
-                file.require_unchanged(error)
+            storage.for_each(operator.methodcaller("require_unchanged", error), touched, self._is_remote)
             raise
-        for file in _files_to_watch([file for file in touched if not self._cache.holds(file)]):
+        # A store has compared the version with each request.
+        for file in _files_to_watch([file for file in touched if not (self._cache.holds(file) or file.stamp.e_tag)]):
             file.require_unchanged()
         rows = np.empty_like(order)
         rows[order] = np.arange(len(order))
@@ -147,7 +150,8 @@ class Store:
             if place is None:
                 inflate_spans(self.files[touched[at]], spans[spans[:, 0] == at, 1:], frames.data)
                 spans = spans[spans[:, 0] != at]
-        delivered = storage.read_spans([place.path if place else "" for place in places], spans, frames.data)
+        sources = [_source(self.files[file], place) for file, place in zip(touched.tolist(), places, strict=True)]
+        delivered = storage.read_spans(sources, spans, frames.data)
         if len(short := np.flatnonzero(delivered < spans[:, 2])):
             end = spans[short[0], 3] + delivered[short[0]]
             row, finding = np.searchsorted(frames.starts, end, "right") - 1, framing.CUT_SHORT
@@ -168,6 +172,11 @@ class Store:
         for file in files:
             if len(numbers := np.arange(self.firsts[file], self.firsts[file + 1], stride)):
                 self.schema.inference.add(self.read(numbers))
+
+
+def _source(file: ShardFile, place: CachedShard | None) -> str | storage.RemoteFile:
+    path = place.path if place else ""
+    return storage.RemoteFile(path, file.stamp.e_tag) if storage.is_remote(path) else path
 
 
 def _run_starts(values: np.ndarray, step: int) -> np.ndarray:

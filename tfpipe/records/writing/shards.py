@@ -11,7 +11,8 @@ import google_crc32c
 import numpy as np
 from zlib_ng import zlib_ng as zlib
 
-from tfpipe._common.files import PathLike, atomic_path, naming_errors, write_whole
+from tfpipe._common.bucket_path import BucketPath
+from tfpipe._common.files import PathLike, as_path, atomic_path, naming_errors, write_whole
 from tfpipe.errors import InputError
 from tfpipe.records.features import Features
 from tfpipe.records.manifest import INDEX_ENTRY, Manifest, Shard, checked_metadata, shard_name
@@ -76,11 +77,15 @@ def write(
     if not shard_mib > 0:
         raise InputError(f"shard_mib is {shard_mib!r}; it must be above 0.")
     compression, metadata, encoder = checked_compression(compression), checked_metadata(metadata), Encoder(features)
+    is_remote = isinstance(as_path(out), BucketPath)
     # The cuts depend on totals that an iterable reveals only at its end, so the frames wait in one file.
-    with Staging(out, delete=delete) as staging, tempfile.TemporaryFile(dir=staging.folder()) as spool:
+    with (
+        Staging(out, delete=delete) as staging,
+        tempfile.TemporaryFile(dir=None if is_remote else staging.folder()) as spool,
+    ):
         sizes = [np.zeros(1, np.int64)]
         for frames in encoder.frames(examples):
-            with naming_errors(out):
+            with naming_errors(tempfile.gettempdir() if is_remote else out):
                 spool.write(frames.data.data)
             sizes.append(frames.sizes)
         offsets = np.cumsum(np.concatenate(sizes))
@@ -100,7 +105,7 @@ def write_shard(
 ) -> Shard:
     """Writes shard `index` of `count` into a `Staging` folder, from any process. Equal examples give equal bytes."""
     pieces = ((frames.data, frames.sizes) for frames in Encoder(features).frames(examples))
-    return save_shard(Path(folder), index, count, pieces, checked_compression(compression))
+    return save_shard(as_path(folder), index, count, pieces, checked_compression(compression))
 
 
 def _cuts(offsets: np.ndarray, shards: int | None, shard_mib: float) -> np.ndarray:

@@ -3,21 +3,35 @@
 import contextlib
 import fcntl
 import hashlib
-import json
+import itertools
 import os
 import shutil
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tfpipe._common.files import PathLike, local_path, real_path
+from tfpipe._common.bucket_client import concurrently
+from tfpipe._common.bucket_lease import leased
+from tfpipe._common.bucket_path import BucketPath
+from tfpipe._common.files import PathLike, as_path, is_taken, real_path
 from tfpipe._common.output_folder import inside
 from tfpipe.errors import InputError
 from tfpipe.records.features import Features, Layout
-from tfpipe.records.manifest import INCOMPLETE, MANIFEST, Manifest, Shard, checked_metadata, find_manifest, shard_name
+from tfpipe.records.manifest import (
+    INCOMPLETE,
+    MANIFEST,
+    STAGING,
+    Manifest,
+    Shard,
+    Swap,
+    checked_metadata,
+    find_manifest,
+    shard_name,
+)
 from tfpipe.records.reading import storage
 
-_STAGING = ".tfpipe-staging"
+_BUCKET_LOCK = ".tfpipe-lock"
 _COARSEST_TICK_NS = 2 * 10**9  # Of any file system's clock.
 
 
@@ -31,39 +45,46 @@ class Staging:
         for split in splits:
             if not split or split.startswith(".") or "/" in split:
                 raise InputError(f"a split cannot be named {split!r}; use a plain folder name such as 'train'.")
-        self._out, self._splits, self._delete = real_path(local_path(out)), tuple(splits), delete
+        self._out, self._splits, self._delete = real_path(as_path(out)), tuple(splits), delete
         self._manifests: dict[str, Manifest] = {}
+        self._held = contextlib.ExitStack()
         # A folder that exists may be a mount point, into which nothing can be renamed from outside.
-        if self._out.exists():
-            self._root = inside(self._out, _STAGING)
+        if isinstance(self._out, BucketPath) or self._out.exists():
+            self._root = inside(self._out, STAGING)
         else:
             digest = hashlib.sha256(os.fsencode(self._out.name)).hexdigest()[:16]  # The name itself may be too long.
-            self._root = inside(self._out.parent, f"{_STAGING}-{digest}")
-        self._files = self._root / "files"
+            self._root = inside(self._out.parent, f"{STAGING}-{digest}")
+        # In a bucket, an upload of a job that was killed may still arrive.
+        self._files = self._root / (uuid.uuid4().hex if isinstance(self._out, BucketPath) else "files")
 
     def __enter__(self) -> Self:
-        if os.path.lexists(self._out) and not self._out.is_dir():
+        if is_taken(self._out) and not self._out.is_dir():
             raise InputError(f"{self._out} is a file, or a link that leads nowhere; a data set needs a folder.")
-        self._replaceable_files()
-        self._root.mkdir(parents=True, exist_ok=True)
-        self._lock = (self._root / "lock").open("w")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise InputError(f"{self._out} is being written by another job; wait, or choose another folder.") from None
-        shutil.rmtree(self._files, ignore_errors=True)  # What a killed job left.
-        for split in self._splits or ("",):
-            self.folder(split).mkdir(parents=True)
+        refusal = f"{self._out} is being written by another job; wait, or choose another folder."
+        with contextlib.ExitStack() as held:
+            if isinstance(self._out, BucketPath):
+                held.enter_context(leased(str(self._out / _BUCKET_LOCK), refusal))
+                _settle(self._out)  # What a killed job left.
+                self._replaceable_files()
+                held.callback(_settle, self._out)
+            else:
+                self._replaceable_files()
+                self._root.mkdir(parents=True, exist_ok=True)
+                try:
+                    fcntl.flock(held.enter_context((self._root / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise InputError(refusal) from None
+                held.callback(shutil.rmtree, self._root, ignore_errors=True)
+                shutil.rmtree(self._files, ignore_errors=True)  # What a killed job left.
+            for split in self._splits or ("",):
+                self.folder(split).mkdir(parents=True)
+            self._held = held.pop_all()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        try:
+        with self._held:
             if error_type is None:
                 self._publish()
-        finally:
-            shutil.rmtree(self._root, ignore_errors=True)
-            self._lock.close()
 
     def folder(self, split: str = "") -> Path:
         return self._files / split
@@ -93,25 +114,32 @@ class Staging:
             if split not in self._manifests:
                 raise InputError(f"{self._out / split} was not finished, so nothing was published.")
             new += [Path(split, name) for name in self._manifests[split].file_names]
+        if isinstance(self._out, BucketPath):
+            swap = Swap(self._old_files(new) | set(new), set(new), self._files.name)
+            (self._out / INCOMPLETE).write_bytes(swap.as_bytes())
+            return
         for stray in {path for path in self._files.rglob("*") if path.is_file()} - {self._files / name for name in new}:
             stray.unlink()  # What a worker that died left of a shard.
         if not self._out.exists():
             self._files.rename(self._out)
             return
-        old = self._replaceable_files()
-        for name in new:
-            if name not in old and os.path.lexists(self._out / name):
-                raise InputError(f"{self._out / name} is in the way, and no manifest lists it; move it first.")
-        if old:
+        if old := self._old_files(new):
             for name in new:
                 _stamp_apart(self._files / name, self._out / name)
                 _flush_to_disk(self._files / name)
         self._swap(old, new)
 
+    def _old_files(self, new: list[Path]) -> set[Path]:
+        old = self._replaceable_files()
+        added = [self._out / name for name in new if name not in old]
+        for path in itertools.compress(added, storage.for_each(is_taken, added, isinstance(self._out, BucketPath))):
+            raise InputError(f"{path} is in the way, and no manifest lists it; move it first.")
+        return old
+
     def _swap(self, old: set[Path], new: list[Path]) -> None:
         """The marker lists every file of both, so that the next job can clear up if this one is killed."""
         staged_marker = self._root / INCOMPLETE
-        staged_marker.write_text(json.dumps({"files": sorted(map(str, {*old, *new}))}))
+        staged_marker.write_bytes(Swap({*old, *new}, set(new), None).as_bytes())
         marker = staged_marker.replace(self._out / INCOMPLETE)
         for name in old:
             (self._out / name).unlink(missing_ok=True)
@@ -131,11 +159,9 @@ class Staging:
             if inside(self._out, split).is_symlink():
                 raise InputError(f"{self._out / split} is a link to another folder in {self._out}; remove the link.")
         if (self._out / INCOMPLETE).exists():
-            return {file for file in interrupted_files(str(self._out)) if not (self._out / file.parent).is_symlink()}
+            return {file for file in Swap.load(self._out).files if not (self._out / file.parent).is_symlink()}
         files = set()
-        own_children = (child for child in self._out.iterdir() if not child.is_symlink())
-        children = [child.name for child in own_children if os.access(child / MANIFEST, os.R_OK)]
-        for name in ["", *children]:
+        for name in ["", *_folders_in(self._out)]:
             manifest = find_manifest(str(self._out / name))
             is_written = name in (self._splits or ("",))
             if manifest and (is_written or not name or name in manifest.splits):
@@ -150,22 +176,25 @@ class Staging:
         return files
 
 
-def interrupted_files(folder: str) -> set[Path]:
-    """The files that the folder's INCOMPLETE marker lists, relative to the folder."""
-    marker = storage.join(folder, INCOMPLETE)
-    try:
-        files = {Path(name) for name in json.loads(storage.read_bytes(marker, storage.size_of(marker)))["files"]}
-    except (ValueError, LookupError, TypeError, RecursionError):
-        files = None
-    if files is None or not all(map(_is_ours, files)):
-        raise InputError(f"{marker} marks the folder as unfinished, and is not tfpipe's; choose another folder.")
-    return files
+def _folders_in(out: Path) -> list[str]:
+    """Those of its own that may hold a data set."""
+    if isinstance(out, BucketPath):
+        return [name for name, is_folder in out.entries().items() if is_folder]
+    return [child.name for child in out.iterdir() if not child.is_symlink() and os.access(child / MANIFEST, os.R_OK)]
 
 
-def _is_ours(file: Path) -> bool:
-    """Whether a relative path could be a file of the data set, or of one of its splits."""
-    is_inside = len(file.parts) <= 2 and file.parts[:1] not in (("..",), ("/",))
-    return is_inside and (file.name == MANIFEST or file.name.startswith("part-"))
+def _settle(out: BucketPath) -> None:
+    """Copies a data set that has been published into its place, and empties the staging folder.
+
+    Readers take the staged files while the marker is there, so this may be cut off and begun again at any point.
+    """
+    if (out / INCOMPLETE).is_file() and (swap := Swap.load(out)).staged:
+        staged = out / STAGING / swap.staged
+        # All old files go first, so that a reader that opened them cannot also find new ones.
+        concurrently(lambda name: (out / name).unlink(), swap.files)
+        concurrently(lambda name: (staged / name).copy_to(out / name), swap.new)
+        (out / INCOMPLETE).unlink()
+    (out / STAGING).clear()
 
 
 def _stamp_apart(new: Path, old: Path) -> None:

@@ -1,4 +1,4 @@
-"""Shards written by Apache Beam. Its workers must see the sources and the output folder at the same paths."""
+"""Shards written by Apache Beam. Its workers must see the sources at the same paths, and reach the output."""
 
 import contextlib
 import pickle
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from tfpipe._common.files import write_whole
+from tfpipe._common.files import as_path, write_whole
 from tfpipe.errors import InputError, TfpipeError
 from tfpipe.tasks.generate.makers import Maker
 from tfpipe.tasks.generate.work import ShardJob, Written, write_job
@@ -48,10 +48,10 @@ def write_stored_job(job_file: str, maker: Maker) -> None:
     """Safe to run again, or twice at once: each file appears only when whole, and always with the same bytes."""
     result: Written | InputError
     try:
-        result = write_job(_unpickle(Path(job_file)), maker)
+        result = write_job(_unpickle(as_path(job_file)), maker)
     except InputError as error:
         result = error  # No retry would mend it.
-    write_whole(Path(job_file).with_suffix(".done"), pickle.dumps(result))
+    write_whole(as_path(job_file).with_suffix(".done"), pickle.dumps(result))
 
 
 def _pipeline(arguments: Sequence[str]) -> beam.Pipeline:

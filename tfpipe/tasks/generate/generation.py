@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import tfpipe
-from tfpipe._common.files import PathLike
+from tfpipe._common.files import PathLike, as_path
 from tfpipe._common.machine import usable_cores
 from tfpipe._common.parallel import map_in_order
 from tfpipe._common.progress import progress
@@ -70,9 +70,9 @@ def generate(
             metadata = _metadata(request, work, split, statistics, skipped)
             records = staging.finish(work.maker.features, shards, split=split, metadata=metadata).records
             if not records:
-                raise InputError(f"{Path(out, split)}: all of its images are damaged, so nothing was written.")
+                raise InputError(f"{as_path(out) / split}: all of its images are damaged, so nothing was written.")
             size = sum(shard.size for shard in shards)
-            summaries[split] = Summary(Path(out, split), records, len(shards), size, statistics.boxes)
+            summaries[split] = Summary(as_path(out) / split, records, len(shards), size, statistics.boxes)
     return Generated(summaries, skipped)
 
 

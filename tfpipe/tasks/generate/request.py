@@ -8,7 +8,8 @@ from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from tfpipe._common.files import PathLike
+from tfpipe._common.bucket_path import BucketPath
+from tfpipe._common.files import PathLike, as_path
 from tfpipe._common.validation import flattened, require_between
 from tfpipe.east.augment import Augmentation
 from tfpipe.east.types import GEOMETRY_CHANNELS, Geometry
@@ -68,6 +69,12 @@ class DataRequest:
         for name, (low, high) in _RANGES.items():
             if (value := getattr(self, name)) is not None:
                 require_between(name, value, low, high)
+        for name in _PATHS:
+            if (path := getattr(self, name)) and isinstance(as_path(path), BucketPath):
+                raise InputError(
+                    f"{as_path(path)}: images, labels, fonts and words are read from local files; copy them here. In a "
+                    "bucket, tfpipe reads the data sets that `tfpipe gen-data` has written."
+                )
         if self.classes is not None:  # One form, whose JSON does not depend on how they were given.
             names = [self.classes] if isinstance(self.classes, str) else self.classes
             object.__setattr__(self, "classes", tuple(sorted(map(str, names))) or None)
