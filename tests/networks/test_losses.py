@@ -4,7 +4,7 @@ import pytest
 
 import tfpipe
 from tfpipe.frameworks import tf
-from tfpipe.networks.losses import east_loss
+from tfpipe.networks.losses import distillation_loss, east_loss
 
 
 def maps_of(*boxes, geometry="RBOX", ignore=None, size=128):
@@ -83,3 +83,12 @@ def test_the_loss_is_finite_in_half_precision(case, score):
         "geometry": np.full((1, 80, 80, 5), 200, np.float16),
     }
     assert np.isfinite(loss(truth, predicted)).all()
+
+
+@pytest.mark.parametrize("geometry", ["RBOX", "QUAD"])
+def test_a_pupil_pays_for_scores_and_boxes_that_differ_from_its_teachers(geometry):
+    teacher = perfect(maps_of(((64, 64), (80, 20), 10), geometry=geometry))
+    teacher["score"] = 0.01 + 0.8 * teacher["score"]
+    assert distillation_loss(teacher, teacher).numpy() == pytest.approx(0, abs=1e-3)
+    for name, factor in (("score", 0.5), ("score", 1.2), ("geometry", 1.2)):
+        assert distillation_loss(teacher, teacher | {name: teacher[name] * factor}).numpy() > 0.05

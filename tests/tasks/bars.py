@@ -41,7 +41,7 @@ def small_backbone(images, name):
 
     features, stages = keras.layers.Rescaling(1 / 64, -2, name="standardise")(images), []
     for number in range(1, 6):
-        features = conv2d(features, 16, 3, f"conv{number}", stride=2)
+        features = conv2d(features, 8 if name.endswith("half") else 16, 3, f"conv{number}", stride=2)
         features = activate(batch_norm(features, f"bn{number}"), f"relu{number}")
         stages.append(features)
     return stages[1:]

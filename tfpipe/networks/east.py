@@ -2,7 +2,7 @@
 
 import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from numpy.typing import NDArray
 
@@ -11,7 +11,7 @@ from tfpipe.errors import InputError
 from tfpipe.frameworks import keras
 from tfpipe.networks.backbones.table import BACKBONES
 from tfpipe.networks.layers import Tensor, activate, batch_norm, conv2d
-from tfpipe.networks.losses import east_loss
+from tfpipe.networks.losses import distillation_loss, east_loss
 
 _MERGE_WIDTHS = (128, 64, 32)
 _TYPICAL_DISTANCE_PX = 16.0
@@ -25,6 +25,14 @@ class East(keras.Model):
     The loss needs both outputs and the mask at once, which `compile(loss=...)` cannot express.
     """
 
+    _teach: Callable[[Tensor], Mapping[str, Tensor]] | None = None
+
+    def learn_from(self, teacher: "East") -> None:
+        """Adds to the loss how far its maps are from the teacher's. The teacher is not trained, saved or exported."""
+        teacher.trainable = False
+        # A function hides it from Keras's tracking of layers. Frozen, `training` only allows the faster convolutions.
+        self._teach = lambda images: teacher(images, training=True)
+
     def compute_loss(
         self,
         x: Tensor = None,
@@ -34,10 +42,14 @@ class East(keras.Model):
         training: bool = True,
     ) -> Tensor:
         losses = east_loss(y, y_pred)
+        if self._teach:
+            losses += distillation_loss(keras.tree.map_structure(keras.ops.stop_gradient, self._teach(x)), y_pred)
         return keras.ops.mean(losses if sample_weight is None else losses * keras.ops.cast(sample_weight, "float32"))
 
 
-def build_east(backbone: str = "resnet18", geometry: Geometry = "RBOX") -> East:
+def build_east(
+    backbone: str = "resnet18", geometry: Geometry = "RBOX", weights: Mapping[str, NDArray] | None = None
+) -> East:
     images = keras.Input((None, None, 3), dtype="uint8", name="images")
     *finer_stages, features = backbone_features(images, backbone)
     for number, (width, finer) in enumerate(zip(_MERGE_WIDTHS, reversed(finer_stages), strict=True), 1):
@@ -45,7 +57,9 @@ def build_east(backbone: str = "resnet18", geometry: Geometry = "RBOX") -> East:
     features = _refine(features, _MERGE_WIDTHS[-1], "merged")
     score = _head(features, 1, "score_head", "sigmoid", bias=math.log(_TEXT_SHARE))
     boxes = _rotated_boxes(features) if geometry == "RBOX" else _corner_offsets(features)
-    return East(images, {"score": score, "geometry": boxes}, name=f"east_{backbone}")
+    model = East(images, {"score": score, "geometry": boxes}, name=f"east_{backbone}")
+    assign_weights(model, weights or {})
+    return model
 
 
 def backbone_features(images: Tensor, backbone: str) -> list[Tensor]:

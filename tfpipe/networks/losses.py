@@ -15,16 +15,18 @@ _LEAST_NEGATIVE_SHARE = 0.02
 _ANGLE_WEIGHT = 2.0
 _RING_WEIGHT = 0.7
 _MINING_WEIGHT = 2.0
+_DIVERGENCE_WEIGHT = 4.0
+_TEACHER_SURE = 0.3
+_LEAST_CELLS_IN_PLAY = 30
 _TINY = 1e-6
 
 
 def east_loss(truth: Mapping[str, Tensor], predicted: Mapping[str, Tensor]) -> Tensor:
     """`score`, `geometry` and `mask` maps, and the network's outputs -> [batch] float32."""
-    mask, geometry = ops.cast(truth["mask"], "float32"), ops.cast(truth["geometry"], "float32")
+    mask = ops.cast(truth["mask"], "float32")
     text = ops.cast(truth["score"], "float32") * mask
     score = ops.cast(predicted["score"], "float32")[..., 0]
-    box_loss = rotated_box_loss if geometry.shape[-1] == 5 else corner_loss
-    box_losses, width, height = box_loss(geometry, ops.cast(predicted["geometry"], "float32"))
+    box_losses, width, height = _box_loss(truth["geometry"], predicted["geometry"])
 
     weights = text / _core_cells(width, height)
     boxes = ops.maximum(ops.sum(weights, _CELLS), 0.5)
@@ -37,6 +39,26 @@ def east_loss(truth: Mapping[str, Tensor], predicted: Mapping[str, Tensor]) -> T
     on_rings = _RING_WEIGHT * ops.sum(ring_weights * as_background, _CELLS) / boxes
     elsewhere = _hardest(ops.where(ring_weights > 0, 0.0, as_background), text, mask)
     return on_text + on_rings + _MINING_WEIGHT * elsewhere + _dice(text, score * mask)
+
+
+def distillation_loss(teacher: Mapping[str, Tensor], predicted: Mapping[str, Tensor]) -> Tensor:
+    """Two networks' outputs -> [batch] float32. There is no mask: a teacher knows text that labels leave out."""
+    wanted, score = (ops.cast(maps["score"], "float32")[..., 0] for maps in (teacher, predicted))
+    divergence = sum(
+        theirs * ops.log((theirs + _TINY) / (ours + _TINY))
+        for theirs, ours in ((wanted, score), (1 - wanted, 1 - score))
+    )
+    # Over the cells that either takes for text, or the background's many easy cells would drown them.
+    in_play = ops.stop_gradient(ops.sum(ops.maximum(wanted, score), _CELLS))
+    box_losses, width, height = _box_loss(teacher["geometry"], predicted["geometry"])
+    weights = ops.where(wanted > _TEACHER_SURE, wanted / _core_cells(width, height), 0.0)
+    on_boxes = ops.sum(weights * box_losses, _CELLS) / ops.maximum(ops.sum(weights, _CELLS), 0.5)
+    return _DIVERGENCE_WEIGHT * ops.sum(divergence, _CELLS) / (in_play + _LEAST_CELLS_IN_PLAY) + on_boxes
+
+
+def _box_loss(truth: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    loss = rotated_box_loss if truth.shape[-1] == 5 else corner_loss
+    return loss(ops.cast(truth, "float32"), ops.cast(predicted, "float32"))
 
 
 def rotated_box_loss(truth: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ import pytest
 import tfpipe
 from tests.tasks.bars import RECIPE, STEPS, draw_bars
 from tfpipe.estimator.checkpoints import list_checkpoints, load_checkpoint
+from tfpipe.inference.onnx_graph import read_weights
+from tfpipe.tasks.east.initial_weights import completed
+from tfpipe.tasks.east.recipe import EastRecipe
 
 pytestmark = pytest.mark.usefixtures("small_east_for_the_module")
 
@@ -43,6 +47,21 @@ def test_frozen_layers_stay_as_they_are_and_the_others_move(trained, bars):
     keys = {name: f"weights/{position}" for position, name in enumerate(last.names["weights"])}
     unmoved = [name for name, key in keys.items() if np.array_equal(halfway.arrays[key], last.arrays[key])]
     assert unmoved == ["conv1/kernel"]
+
+
+def test_a_half_width_model_is_pruned_from_it_and_learns_from_it_where_the_labels_say_nothing(trained, bars, tmp_path):
+    photos = shutil.copytree(bars / "train", tmp_path / "photos")
+    for number in range(1, 16):
+        (photos / f"{number}.txt").write_text("0,0,64,0,64,64,0,64,###")
+    recipe = RECIPE | {"init": str(bars / "run"), "backbone": "resnet18-half", "evaluations": 1, "frozen": []}
+    result = tfpipe.train(photos, tmp_path / "run", val=bars / "val", **recipe)
+    assert result["best"]["hmean"] > 0.7
+    assert tomllib.loads((tmp_path / "run/recipe.toml").read_text())["teacher"] == str(bars / "run")
+    description, weights = read_weights(result["export"] / "model.onnx")
+    assert (description.backbone, weights["conv2/kernel"].shape) == ("resnet18-half", (3, 3, 8, 8))
+    assert len(load_checkpoint(list_checkpoints(tmp_path / "run")[-1]).names["weights"]) == len(weights)
+    fine_tune = completed(EastRecipe(init=str(tmp_path / "run")), "RBOX")
+    assert (fine_tune.backbone, fine_tune.teacher) == ("resnet18-half", None)
 
 
 def test_a_frozen_name_that_no_layer_has_is_refused(bars, tmp_path):

@@ -16,20 +16,21 @@ _IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
 
 
 def resnet(images: Tensor, backbone: str) -> list[Tensor]:
-    depths, convolutions = _SHAPES[backbone]
+    depths, convolutions = _SHAPES[backbone.removesuffix("-half")]
+    width = 32 if backbone.endswith("-half") else 64
     features = keras.layers.Rescaling(
         [1 / deviation for deviation in _IMAGENET_DEVIATION],
         [-mean / deviation for mean, deviation in zip(_IMAGENET_MEAN, _IMAGENET_DEVIATION, strict=True)],
         name="standardise",
     )(images)
-    features = activate(batch_norm(conv2d(features, 64, 7, "conv1", stride=2), "bn1"), "relu1")
+    features = activate(batch_norm(conv2d(features, width, 7, "conv1", stride=2), "bn1"), "relu1")
     features = keras.layers.ZeroPadding2D(1, name="pool_pad")(features)
     features = keras.layers.MaxPooling2D(3, 2, name="pool")(features)
     stages = []
     for stage, depth in enumerate(depths):
         for block in range(depth):
             stride = 2 if stage > 0 and block == 0 else 1
-            features = _block(features, convolutions, 64 * 2**stage, stride, f"layer{stage + 1}_{block}")
+            features = _block(features, convolutions, width * 2**stage, stride, f"layer{stage + 1}_{block}")
         stages.append(features)
     return stages
 

@@ -13,7 +13,10 @@ from tfpipe.tasks.recipe import Recipe
 class EastRecipe(Recipe):
     init: str = "bundled"
     """bundled, imagenet, none, or a trained model."""
-    backbone: BackboneName = "resnet18"
+    backbone: BackboneName | None = None
+    """Left out: that of the trained model in `init`, or else resnet18."""
+    teacher: str | None = None
+    """A trained model whose maps are learned beside the labels, or none. Left out: `init`, if it is pruned."""
     frozen: tuple[str, ...] = ()
     """Layers whose names start with one of these are not trained."""
     geometry: Geometry | None = None

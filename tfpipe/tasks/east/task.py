@@ -21,7 +21,7 @@ from tfpipe.inference.onnx_graph import east_onnx, shifted_score, write_model
 from tfpipe.records import Records
 from tfpipe.sources.box_counts import BoxCounts
 from tfpipe.tasks.east.dataset import crops_afresh, east_dataset
-from tfpipe.tasks.east.initial_weights import initial_weights, is_a_detector
+from tfpipe.tasks.east.initial_weights import completed, initial_weights, is_a_detector, trained_model
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.schema import record_size
 from tfpipe.tasks.east.scoreboard import Counts, best_place
@@ -55,7 +55,13 @@ class EastTask(Task[EastRecipe]):
         has_whole_photos = crops_afresh(training, None)
         # Stored maps of whole photos teach the network only the photos' own scale.
         sizing = scaling.OWN_SIZE if has_whole_photos and not self._crops_afresh else recipe.sizing
-        self._description = ModelDescription(recipe.backbone, _geometry(recipe, training), sizing, _UNCALIBRATED)
+        geometry = _geometry(recipe, training)
+        self._description = ModelDescription(
+            recipe.backbone or ModelDescription.backbone, geometry, sizing, _UNCALIBRATED
+        )
+        self._teacher = trained_model(recipe.teacher or "none")
+        if self._teacher and self._teacher[0].geometry != geometry:
+            raise InputError(f"{recipe.teacher}: gives {self._teacher[0].geometry}, so it cannot teach {geometry}.")
         self._validator = Validation(validation)
 
     @classmethod
@@ -64,9 +70,13 @@ class EastTask(Task[EastRecipe]):
 
     @classmethod
     def fine_tune_recipe(cls, recipe: EastRecipe, training: Mapping[Records, float]) -> EastRecipe | None:
-        if not is_a_detector(recipe.init, recipe.backbone, _geometry(recipe, training)):
+        if not is_a_detector(recipe, _geometry(recipe, training)):
             return None
         return with_file(cls.default_recipe(), _RECIPES / "fine-tune.toml")
+
+    @classmethod
+    def completed_recipe(cls, recipe: EastRecipe, training: Mapping[Records, float]) -> EastRecipe:
+        return completed(recipe, _geometry(recipe, training))
 
     @classmethod
     def upgraded_settings(cls, saved: dict[str, Json]) -> dict[str, Json]:
@@ -97,11 +107,10 @@ class EastTask(Task[EastRecipe]):
         return initial_weights(self._recipe.init, self._description.backbone, self._description.geometry)
 
     def model_fn(self, weights: Weights | None = None) -> "keras.Model":
-        from tfpipe.networks.east import assign_weights, build_east
+        from tfpipe.networks.east import build_east
         from tfpipe.networks.layers import train_by_winograd
 
-        model = build_east(self._description.backbone, self._description.geometry)
-        assign_weights(model, weights or {})
+        model = build_east(self._description.backbone, self._description.geometry, weights)
         for prefix in self._recipe.frozen:
             layers = [layer for layer in model.layers if layer.name.startswith(prefix)]
             if not layers:
@@ -109,6 +118,12 @@ class EastTask(Task[EastRecipe]):
             for layer in layers:
                 layer.trainable = False
         model.compile(self._recipe.optimizer.build(model))
+        if self._teacher:
+            description, taught = self._teacher
+            teacher = build_east(description.backbone, description.geometry, taught)
+            teacher.jit_compile = model.jit_compile
+            train_by_winograd(teacher)
+            model.learn_from(teacher)
         train_by_winograd(model)
         return model
 
