@@ -90,7 +90,7 @@ class Pyramid(NamedTuple):
     def _print_px(self, image: Image) -> float | None:
         """The usual thickness of a page's words, from a sample of it. None for any other kind of image."""
         sample = sample_of_page(image)
-        words = self._run(image, 1, [sample]).sure if sample else ()
+        words = self._run(image, 1, [sample]).sure if sample else _NO_QUADS
         return float(np.median(thicknesses(words))) if len(words) >= _LEAST_SAMPLED_WORDS else None
 
     def _search(self, image: Image, start: _Start) -> Detections:

@@ -43,7 +43,7 @@ def draw_street(context: SceneContext) -> Picture:
     taken: list[FloatArray] = list(kept.quads) if kept else []
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
-        (make_design,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (62, 17, 7, 3, 11))
+        (make_design,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (54, 21, 9, 4, 12))
         design = make_design(context.mixed(), cap_px)
         if (outline := _find_room(rng, design, size, taken)) is not None:
             taken.append(outline)

@@ -29,6 +29,9 @@ _EFFECT_SHARES = {
     "gradient": 8,
     "heavy": 11,
     "dots": 5,
+    "neon": 6,
+    "worn": 9,
+    "carved": 4,
 }
 
 
@@ -47,6 +50,8 @@ class Ink:
     """The sides of raised letters: their colour, and how far across and down they reach."""
     dots_per_cap: int = 0
     """As a matrix printer or a display of lamps breaks letters up."""
+    patches: tuple[Colour, float, int] | None = None
+    """Blots of another colour on the letters, as of wear, leaves or a pattern: the colour, their size and a seed."""
 
 
 class Line(NamedTuple):
@@ -129,6 +134,9 @@ class Surface:
             self.paint(cv2.dilate(mask, np.ones((2 * reach + 1, 2 * reach + 1), np.uint8)), x, y, colour)
             boxes += (-reach, -reach, reach, reach)
         _blend(self.pixels, mask, x, y, ink.colour, ink.lower_colour or ink.colour)
+        if ink.patches:
+            colour, size, seed = ink.patches
+            self.paint(_blotted(mask, size * face.cap_px, seed), x, y, colour)
         self.lines.append(Line(text.split(), boxes + np.array((x, y, x, y), np.float32), face.cap_px))
 
     def paint(self, mask: np.ndarray, x: int, y: int, colour: Colour) -> None:
@@ -173,6 +181,18 @@ def display_ink(rng: Random, tones: Tones, cap_px: float) -> Ink:
             return Ink(colour, swell=rng.uniform(0.02, 0.04))
         case "dots":
             return Ink(colour, dots_per_cap=rng.randint(6, 11))
+        case "neon" if colours.luma(colour) > tones[1] + 60:
+            tube = colours.shifted(rng, colours.grey(235), 20)
+            return Ink(
+                rng.choice((tube, opposite)), outline=(colour, thickness), shadow=(colour, 0, rng.uniform(0.1, 0.3))
+            )
+        case "worn":
+            other = rng.choice((colours.contrasting(rng, tones), colours.shifted(rng, colour, 90)))
+            return Ink(colour, swell=rng.uniform(0, 0.03), patches=(other, rng.uniform(0.06, 0.8), rng.getrandbits(32)))
+        case "carved" if cap_px >= 22:
+            # The face is the colour of the wall, and only the edges show.
+            face = colours.shifted(rng, colours.grey(sum(tones) / 2), 25)
+            return Ink(face, depth=(colour, rng.uniform(-0.09, 0.09), rng.uniform(0.04, 0.1)), outline=(colour, 0.01))
     return Ink(colour)
 
 
@@ -187,6 +207,11 @@ def lay_over(scene: Image, layer: Image, x: int, y: int) -> None:
 
 def _room_for(ink: Ink, face: Face) -> int:
     return math.ceil(0.3 * face.cap_px) if ink.outline or ink.shadow or ink.swell else 0
+
+
+def _blotted(mask: np.ndarray, blot_px: float, seed: int) -> np.ndarray:
+    noise = np.random.default_rng(seed).normal(60, 250, [math.ceil(side / blot_px) + 1 for side in mask.shape])
+    return np.minimum(mask, cv2.resize(noise, mask.shape[::-1]).clip(0, 255).astype(np.uint8))
 
 
 def _dotted(mask: np.ndarray, pitch: float) -> np.ndarray:
