@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 # Each scheme's name for its environment variables.
 SCHEMES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
 # A store is slow to answer and limits each connection, so speed comes from many small requests at once.
-REQUESTS_AT_ONCE = 64
+REQUESTS_AT_ONCE = 128
 PIECE_BYTES = 1 << 20
 _PIECES_AT_ONCE = 16
 # The library's 30 s cover a request's body too, which a slow uplink cannot send in that time.

@@ -15,8 +15,8 @@ from tfpipe.cli.output import JsonFlag, given, metrics_text, report
 from tfpipe.errors import InputError
 from tfpipe.networks.backbones.table import BACKBONES
 
-*_OTHER_BACKBONES, _LAST_BACKBONE = BACKBONES
-_BACKBONE_HELP = f"{', '.join(_OTHER_BACKBONES)} or {_LAST_BACKBONE}."
+*_OTHER_BACKBONES, _LAST_BACKBONE = (name for name, backbone in BACKBONES.items() if backbone.pruned_from is None)
+_BACKBONE_HELP = f"{', '.join(_OTHER_BACKBONES)} or {_LAST_BACKBONE}; with -half, pruned from --init and taught by it."
 
 
 def command(

@@ -159,11 +159,12 @@ def _run(
     if estimator.is_chief and recipe != saved:
         _save_recipe(recipe, saved, estimator.model_dir)
 
-    eval_spec = dataclasses.replace(eval_spec, every_steps=math.ceil(max_steps / evaluations(max_steps)))
+    every_steps = math.ceil(max_steps / evaluations(max_steps))
+    eval_spec = dataclasses.replace(eval_spec, every_steps=every_steps)
     start = _Start()
     hooks = [start, *task.hooks()]
     if recipe.patience:
-        patience_steps = recipe.patience * eval_spec.every_steps
+        patience_steps = recipe.patience * every_steps
         hooks.append(estimators.stop_if_no_increase_hook(estimator, task.metric, patience_steps))
     # The run's identity vouches for the data, so a resume with other crops or through the service keeps its place.
     train_spec = estimators.TrainSpec(input_fn, max_steps, hooks, input_id=data.task)
