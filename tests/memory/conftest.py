@@ -1,8 +1,10 @@
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from tfpipe.memory.locate import holders
 from tfpipe.memory.measure.readings import Reading
 from tfpipe.memory.measure.recording import Recording, RecordingHeader
 
@@ -15,6 +17,12 @@ def few_objects():
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture
+def no_modules(monkeypatch):
+    """A chain is then sought from the named roots alone, which spares a walk through every library."""
+    monkeypatch.setattr(holders, "sys", SimpleNamespace(modules={}))
 
 
 @pytest.fixture

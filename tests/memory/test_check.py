@@ -12,6 +12,8 @@ import pytest
 
 from tfpipe import InputError
 from tfpipe.memory import assert_no_leak, check, check_epochs, write_report
+from tfpipe.memory.measure.recording import load_recording
+from tfpipe.memory.report.plot import draw
 
 
 @pytest.fixture
@@ -35,6 +37,19 @@ def test_a_planted_leak_is_located_and_its_recording_gives_the_same_report(kept,
     assert len(kept) * 50_000 < 2 * 200 * 2**20
     assert write_report(tmp_path) == report
     assert not tracemalloc.is_tracing()
+
+
+def test_the_verdict_is_given_before_the_line_is_sought(kept, no_modules):
+    def samples():
+        while True:
+            yield kept.append(np.ones(200_000, np.uint8))
+
+    heard = []
+    report = check(samples, seconds=300, memory_mib=40, on_leak=lambda so_far: heard.append((so_far, len(kept))))
+    ((so_far, steps_by_then),) = heard
+    assert (so_far.headline, so_far.line) == ("leak: samples leaks Python objects", None)
+    assert steps_by_then < len(kept)
+    assert "kept.append" in report.line
 
 
 def test_a_check_leaves_no_objects_hidden_from_the_collector():
@@ -103,3 +118,8 @@ def test_epochs_are_reported_one_by_one(kept, tmp_path):
     assert [row.growing["bytearray"] for row in report.epochs[1:]] == [20] * 4
     assert "bytearray +20" in str(report)
     assert report.picture.read_bytes().startswith(b"\x89PNG")
+    figure = draw(load_recording(tmp_path / "memory.jsonl"), report)
+    lines = {line.get_label(): line.get_ydata() for axes in figure.axes for line in axes.lines}
+    assert list(lines["bytearray"]) == [0, 20, 40, 60, 80]
+    assert lines["train"][-1] == pytest.approx(80 * 400_000 / 2**20, rel=0.1)
+    assert abs(lines["val"][-1]) < 2

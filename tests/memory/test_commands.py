@@ -6,6 +6,9 @@ import sys
 import psutil
 import pytest
 
+from tfpipe import InputError
+from tfpipe.memory import Report
+
 # It grows by the clock and ends once it has been read often enough, so a busy machine changes nothing.
 GROWING = """
 import pathlib, sys, time
@@ -56,6 +59,22 @@ def test_a_killed_command_is_reported_and_so_is_its_recording_later(cli, tmp_pat
 def test_a_command_that_fails_shows_in_the_exit_code(cli):
     result = cli("memory", "watch", "--json", "--", sys.executable, "-c", "raise SystemExit(7)")
     assert (result.exit_code, result.json["command_exit_code"]) == (2, 7)
+
+
+def test_check_prints_the_verdict_before_it_locates_and_repeats_nothing(cli, tmp_path, monkeypatch):
+    def check(target, out, on_leak, seconds=None):
+        on_leak(Report("make", "leak"))
+        if seconds:
+            raise InputError("the search for the stage failed")
+        return Report("make", "leak", stage="map")
+
+    monkeypatch.setattr("tfpipe.memory.check", check)
+    (tmp_path / "mine.py").touch()
+    command = "memory", "check", f"{tmp_path}/mine.py:make"
+    assert cli(*command, "--seconds", 1).stdout == f"{Report('make', 'leak')}\n"
+    assert cli(*command).stdout == f"{Report('make', 'leak', stage='map')}\n"
+    as_json = cli(*command, "--json")
+    assert (as_json.json["stage"], "leak: make" in as_json.stderr) == ("map", True)
 
 
 def test_a_check_that_cannot_tell_exits_with_3(cli, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ def loop(monkeypatch, recording_of, caplog):
         clock.censuses += 1
         return []
 
-    monkeypatch.setattr(recording, "live_objects", live_objects)
+    monkeypatch.setattr(watcher, "live_objects", live_objects)
 
     def run(heap, reading_seconds=0.01, **options):
         readings = recording_of(steps=2000, points=2000, heap=heap).readings
@@ -60,6 +60,12 @@ def test_a_clean_loop_is_sampled_within_its_budget_and_never_counted(loop):
 def test_a_cache_that_is_expected_to_fill_draws_no_warning(loop):
     run = loop(lambda step: 2_000_000 * min(step, 600), warm_up_steps=600)
     assert (run.report.verdict, run.warnings) == ("steady", [])
+
+
+@pytest.mark.parametrize(("warm_up_steps", "verdict"), [(5000, "inconclusive"), (300, "leak")])
+def test_growth_is_judged_a_leak_only_after_the_warm_up(loop, warm_up_steps, verdict):
+    run = loop(lambda step: 200_000 * step, warm_up_steps=warm_up_steps)
+    assert (run.report.verdict, len(run.warnings)) == (verdict, verdict == "leak")
 
 
 def test_the_file_is_readable_while_the_loop_runs_and_a_second_run_keeps_the_first(tmp_path):

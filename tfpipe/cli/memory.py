@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,15 +36,23 @@ def check(
     from tfpipe.memory.target import Target
 
     target = Target(function)
+    stream = sys.stderr if as_json else sys.stdout
+    printed: list[str] = []
+
+    def print_the_verdict(so_far: "Report") -> None:
+        printed.extend(str(so_far).splitlines())
+        output.print_line(str(so_far), stream)
+
+    caps = output.given(seconds=seconds, memory_mib=memory_mib)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            report = memory.check(target, out=out, **output.given(seconds=seconds, memory_mib=memory_mib))
+            report = memory.check(target, out=out, on_leak=print_the_verdict, **caps)
     except TfpipeError:
         raise
     except (Exception, SystemExit) as error:
         # Left to itself it would exit with 1, which means a leak.
         raise InputError(target.describe(error)) from None
-    _finish(report, as_json)
+    _finish(report, as_json, printed)
 
 
 @command.command(context_settings={"allow_interspersed_args": False})
@@ -75,6 +84,8 @@ def report(
     _finish(memory.write_report(recording, out), as_json)
 
 
-def _finish(report: "Report", as_json: bool) -> None:
-    output.report(report.to_dict(), str(report), as_json)
+def _finish(report: "Report", as_json: bool, printed: Container[str] = ()) -> None:
+    text = "\n".join(line for line in str(report).splitlines() if line not in printed)
+    if text or as_json:
+        output.report(report.to_dict(), text, as_json)
     raise typer.Exit(report.exit_code)

@@ -94,7 +94,7 @@ class Trial:
     """With `verdict_after`, a clear verdict is taken after that many seconds: for a leak that is known to exist."""
 
     def __init__(self, steps: Steps, recorder: Recorder, caps: Caps, verdict_after: float | None = None) -> None:
-        self.steps, self.recorder, self._caps, self._verdict_after = steps, recorder, caps, verdict_after
+        self.steps, self.recorder, self._caps, self.verdict_after = steps, recorder, caps, verdict_after
         self.hit_memory_cap = self.hit_time_cap = False
         self._length = _known_length(steps.build())
         recorder.read(steps.step, steps.epoch)
@@ -113,7 +113,7 @@ class Trial:
             for reading in self._readings():
                 self.hit_memory_cap = self._is_over_memory_cap(reading)
                 self.hit_time_cap = self.seconds >= self._caps.seconds
-                shortest = self._verdict_after or min(_SHORTEST_SECONDS, self._caps.seconds / 2)
+                shortest = self.verdict_after or min(_SHORTEST_SECONDS, self._caps.seconds / 2)
                 if self.hit_memory_cap or self.hit_time_cap or (self.seconds >= shortest and self._can_tell(to_a_cap)):
                     break
         return decide(self.recorder.recording.readings, self.hit_memory_cap)[0]
@@ -139,7 +139,7 @@ class Trial:
         step, epoch = self.steps.step, self.steps.epoch
         if verdict == "leak":
             is_past_any_buffer = epoch >= _EPOCHS_FOR_LEAK and step >= _STEPS_FOR_LEAK
-            return self._verdict_after is not None or (is_past_any_buffer and not to_a_cap)
+            return self.verdict_after is not None or (is_past_any_buffer and not to_a_cap)
         if verdict == "inconclusive" or growth is None or not growth.is_settled:
             return False
         # What leaks once an epoch shows only after several, so wait for them where they fit in the time.

@@ -4,14 +4,19 @@ import contextlib
 import logging
 import math
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Self
 
 from tfpipe._common.files import PathLike
-from tfpipe.memory.judge.growth import MIB, measure_growth
+from tfpipe.memory.judge.growth import MIB, Growth, measure_growth
 from tfpipe.memory.judge.verdict import judge
+from tfpipe.memory.locate.causes import Cause, Signs, find_filling_cache, find_iterators, makers_of
+from tfpipe.memory.locate.users_code import CallSpy
+from tfpipe.memory.measure.objects import live_objects, tracked_objects_but_tuples
 from tfpipe.memory.measure.readings import own_rss
-from tfpipe.memory.measure.recording import Recorder
+from tfpipe.memory.measure.recording import Findings, Recorder
+from tfpipe.memory.measure.tensorflow_internals import running_tensorflow
 from tfpipe.memory.report.report import Report
 
 _logger = logging.getLogger(__name__)
@@ -25,13 +30,18 @@ _PAGED_IN_BYTES_A_SECOND = 1024 * MIB
 _FREE_SECONDS = 0.1
 # The warning waits until the leak has lasted this much longer than it had when it was first suspected.
 _CONFIRMATION = 1.25
+_SPIED_SECONDS = 5
+# A cache of unknown length draws no warning until the process has taken this much of its memory limit.
+_SHARE_OF_LIMIT = 0.75
 
 
 class Watcher:
     """Call `step` after each step. With a `path`, the recording is appended to that file as it goes.
 
-    Growth in the first `warm_up_steps`, while a cache is known to be filling, draws no warning.
+    A tf.data cache that is filling draws no warning, nor does any growth in the first `warm_up_steps`.
     """
+
+    _signs: Signs
 
     def __init__(self, path: PathLike | None = None, *, name: str = "training", warm_up_steps: int = 0) -> None:
         self._name, self._warm_up_steps = name, warm_up_steps
@@ -43,6 +53,10 @@ class Watcher:
         self._suspected_after: int | None = None
         self._next_suspicion = 0
         self._has_warned = False
+        self._iterators: list[weakref.ref[object]] = []
+        # The step at which a cache was last seen filling.
+        self._filled_at = self._next_search = 0
+        self._spy: CallSpy | None = None
         self._recorder: Recorder | None = None
         with self._failing_quietly():
             self._recorder = Recorder(name, path)
@@ -60,6 +74,10 @@ class Watcher:
         return Report(self._name, "inconclusive")
 
     def close(self) -> Report:
+        if self._spy:
+            with self._failing_quietly():
+                self._spy.stop()
+                self._give_the_line()
         self._rss_due = math.inf
         return self.report()
 
@@ -73,6 +91,7 @@ class Watcher:
         """RSS alone costs microseconds. A new high brings the next reading forward, so that no leak outruns them."""
         with self._failing_quietly():
             self._rss_due = time.monotonic() + _SECONDS_BETWEEN_RSS_CHECKS
+            self._give_the_line()
             rss = own_rss()
             is_new_high = rss > self._highest_rss + max(_NEW_HIGH_BYTES, _NEW_HIGH_SHARE * self._highest_rss)
             if self._recorder and (is_new_high or time.monotonic() >= self._reading_due):
@@ -99,25 +118,68 @@ class Watcher:
         self._reading_due = time.monotonic() + max(recorder.gap_seconds, pause)
 
     def _is_worried(self, recorder: Recorder) -> bool:
-        readings = recorder.recording.readings
-        first = readings[0].step or 0
-        growth = measure_growth([each for each in readings if (each.step or 0) - first >= self._warm_up_steps])
-        return growth is not None and growth.is_worrying
+        recording = recorder.recording
+        first = recording.readings[0].step or 0
+        if self._step - first < self._warm_up_steps and not recording.findings.filling:
+            # So that the recording of a run that ends this early is not judged a leak either.
+            recorder.add(Findings(filling=f"A cache is expected to fill in the first {self._warm_up_steps:,} steps."))
+        growth = measure_growth(
+            [each for each in recording.readings if (each.step or 0) - first >= self._warm_up_steps]
+        )
+        if growth is None:
+            return False
+        if growth.leaking and (cache := self._find_filling_cache(growth, self._step - first + 1)):
+            self._filled_at = self._step
+            # Nothing says how far a cache of unknown length will grow.
+            is_short_of_room = recording.readings[-1].held > _SHARE_OF_LIMIT * recording.header.memory_limit
+            if (cache := cache._replace(hit_memory_cap=is_short_of_room)) != recording.findings:
+                recorder.add(cache)
+            if is_short_of_room and not cache.will_fit:
+                self._warn(recorder)
+        elif recording.findings.filling and (growth.readings[0].step or 0) > self._filled_at:
+            recorder.add(Findings())
+        return growth.is_worrying and not recording.findings.filling
+
+    def _find_filling_cache(self, leak: Growth, steps_done: int) -> Findings | None:
+        if steps_done >= self._next_search and running_tensorflow():
+            # A search of all objects takes a tenth of a second, so they get ever rarer.
+            self._next_search = 2 * steps_done
+            self._iterators = list(map(weakref.ref, find_iterators(tracked_objects_but_tuples())))
+        return find_filling_cache([iterator() for iterator in self._iterators], leak, steps_done)
 
     def _follow_up(self, recorder: Recorder) -> None:
-        """The kind of a leak lies in the difference between two censuses."""
-        step = self._step
-        steps_done = step - (recorder.recording.readings[0].step or 0)
+        """The kind and the cause of a leak lie in the difference between two censuses."""
+        steps_done = self._step - (recorder.recording.readings[0].step or 0)
         if self._suspected_after is None and steps_done >= self._next_suspicion:
             # False suspicions get ever rarer, which bounds what their censuses cost.
             self._suspected_after, self._next_suspicion = steps_done, 2 * steps_done
-            recorder.count_objects(step, self._epoch)
+            self._signs = self._take_census(recorder, steps_done)
         elif self._suspected_after is not None and steps_done >= _CONFIRMATION * self._suspected_after:
-            recorder.count_objects(step, self._epoch)
-            if (report := judge(recorder.recording)).verdict == "leak":
-                self._has_warned = True
-                _logger.warning("%s\n  A cache that is still filling looks the same, and will level off.", report)
             self._suspected_after = None
+            cause, findings = self._take_census(recorder, steps_done).explain(self._signs)
+            recorder.add(findings)
+            self._warn(recorder, cause)
+
+    def _take_census(self, recorder: Recorder, steps_done: int) -> Signs:
+        found = live_objects()
+        signs = Signs(found, steps_done)
+        recorder.count_objects(self._step, self._epoch, found)
+        return signs
+
+    def _warn(self, recorder: Recorder, cause: Cause | None = None) -> None:
+        if (report := judge(recorder.recording)).verdict == "leak":
+            self._has_warned = True
+            doubt = "" if cause else "\n  A buffer that is still filling looks the same, and will level off."
+            _logger.warning("%s%s", report, doubt)
+            self._spy = CallSpy(makers_of(cause), seconds=_SPIED_SECONDS)
+
+    def _give_the_line(self) -> None:
+        """Once the loop has set the leak's cause off again."""
+        if self._recorder and self._spy and not self._spy.is_on:
+            line, self._spy = self._spy.line, None
+            if line:
+                self._recorder.add(self._recorder.recording.findings._replace(line=line))
+                _logger.warning("The leak is made at %s", line)
 
     @contextlib.contextmanager
     def _failing_quietly(self) -> Iterator[None]:

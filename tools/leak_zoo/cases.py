@@ -3,16 +3,24 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+# Graphs, models and figures are part Python objects and part native memory, so either kind is right.
+MIXED = "mixed"
+
 
 @dataclass(frozen=True)
 class Case:
-    """`kind` is None for a clean case. `stage` is a part of the stage's name, and `note` a topic that must be named."""
+    """`kind` is None for a clean case. `note` is a topic that must be named.
+
+    `stage`, `cure` and `line` are each a part of that field of the report. Only a case with a `cure` may get one.
+    """
 
     file: str
     function: str
     kind: str | None = None
     stage: str | None = None
     note: str | None = None
+    cure: str | None = None
+    line: str | None = None
 
     @property
     def target(self) -> str:
@@ -20,8 +28,10 @@ class Case:
 
     def is_answered_by(self, report: dict) -> bool:
         return (
-            (report["verdict"], report["kind"]) == ("leak" if self.kind else "steady", self.kind)
-            and (self.stage is None or self.stage in (report["stage"] or ""))
+            report["verdict"] == ("leak" if self.kind else "steady")
+            and self.kind in (report["kind"], MIXED)
+            and all((getattr(self, name) or "") in (report[name] or "") for name in ("stage", "cure", "line"))
+            and bool(self.cure) == bool(report["cure"])
             and (self.note is None or self.note in [note["topic"] for note in report["notes"]])
         )
 
@@ -58,8 +68,17 @@ CASES = (
     Case("look_alikes", "thread_pool_each_epoch"),
     Case("look_alikes", "prefetch_queue"),
     Case("pipelines", "five_clean_stages"),
-    Case("pipelines", "shuffled_and_prefetched"),
+    Case("pipelines", "shuffled_and_prefetched", note="shuffle"),
     Case("pipelines", "cached_then_repeated", note="filling"),
+    Case("habits", "retraced_on_a_python_value", MIXED, cure="tf.constant", line="train_step(batch, 1 / step)"),
+    Case("habits", "retraced_on_shapes", MIXED, cure="input_signature", line="total(tf.ones(length))"),
+    Case("habits", "models_in_a_loop", MIXED, cure="clear_session", line="keras.Sequential("),
+    Case("habits", "models_kept", MIXED, cure="History", line="keras.Sequential("),
+    Case("habits", "cache_after_repeat", "native", "cache, stage 4", cure="before repeat()", line=".cache()"),
+    Case("habits", "figures_never_closed", MIXED, cure="plt.close", line="plt.subplots("),
+    Case("habits", "called_with_a_tensor"),
+    Case("habits", "sessions_cleared"),
+    Case("habits", "figures_closed"),
     Case("held_out", "names_in_a_set", "python"),
     Case("held_out", "one_growing_buffer", "python"),
     Case("held_out", "exceptions_with_their_frames", "python"),

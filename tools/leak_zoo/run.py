@@ -38,7 +38,8 @@ def main() -> int:
         for case in pick(options.words):
             report, seconds = run_case(case, options.out and options.out / case.function)
             results.append((case.is_answered_by(report), seconds))
-            told = [report["verdict"], report["kind"], report["stage"], *(note["topic"] for note in report["notes"])]
+            told = [report["verdict"], report["kind"], report["stage"], report["cause"]]
+            told += [note["topic"] for note in report["notes"]]
             mark = "right" if results[-1][0] else "WRONG"
             print(f"{mark} {case.function:<32}{seconds:5.1f} s  {'; '.join(filter(None, told))}", flush=True)
     right = sum(is_right for is_right, _ in results)

@@ -14,7 +14,6 @@ import numpy as np
 import psutil
 import pytest
 
-from tfpipe.memory.locate import holders
 from tfpipe.memory.locate.holders import find_bound, find_chain
 from tfpipe.memory.measure import readings
 from tfpipe.memory.measure.objects import count_objects, live_objects
@@ -24,12 +23,6 @@ from tfpipe.memory.measure.recording import Recorder
 MIB = 1 << 20
 
 pytestmark = pytest.mark.usefixtures("few_objects")
-
-
-@pytest.fixture
-def no_modules(monkeypatch):
-    """A chain is then sought from the named roots alone, which spares a walk through every library."""
-    monkeypatch.setattr(holders, "sys", SimpleNamespace(modules={}))
 
 
 @pytest.mark.skipif(readings.read_heap() is None, reason="needs glibc's malloc")

@@ -3,11 +3,14 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from tfpipe import InputError
 from tfpipe.memory import write_report
+from tfpipe.memory.judge.verdict import judge
 from tfpipe.memory.measure.recording import Findings, append_recording, load_recording
+from tfpipe.memory.report.plot import draw
 
 MARKUP = "<script>document.title='ran'</script><img src=x> $\\frac$ 数据 &amp;"
 
@@ -46,7 +49,7 @@ def test_version_1_stays_readable(tmp_path):
         (b"\x89PNG\x00\xff", "not a memory recording"),
         (b'{"step": 1, "loss": 2}\n', "not a memory recording"),
         (b'{"run": {"name": "a", "memory_limit": "b", "file_limit": 1, "version": 1}}\n', r"jsonl:1: not a line"),
-        (b'{"run": {"version": 2}}\n', "newer"),
+        (b'{"run": {"version": 3}}\n', "newer"),
     ],
 )
 def test_another_file_is_refused(tmp_path, content, message):
@@ -64,6 +67,21 @@ def test_an_earlier_report_is_replaced_even_without_a_ledger_but_an_edited_one_i
     with pytest.raises(InputError, match="changed since"):
         write_report(path)
     assert page.read_text().endswith("my notes")
+
+
+def share_of_the_height(recording):
+    """That the judged readings cover in the picture's main panel."""
+    axes = draw(recording, judge(recording)).axes[0]
+    steps, change = axes.lines[0].get_data()
+    return np.ptp(change[steps >= steps[-1] / 2]) / np.ptp(axes.get_ylim())
+
+
+def test_a_slow_leak_climbs_the_picture_even_after_a_large_warm_up(recording_of):
+    assert share_of_the_height(recording_of(heap=lambda step: 200 * step + (500 << 20) * (step > 300))) > 0.35
+
+
+def test_noise_lies_flat_in_the_picture(recording_of):
+    assert share_of_the_height(recording_of(noise=500_000)) < 0.1
 
 
 def test_names_stay_text_and_the_page_needs_no_other_file(path, tmp_path):

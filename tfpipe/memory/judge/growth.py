@@ -101,10 +101,14 @@ class Growth:
         return any(name in COUNTS or self.trends[name].growth > _WORRYING_BYTES for name in self.leaking)
 
     @property
+    def noise_bytes(self) -> float:
+        return max(_NOISE_BYTES, _NOISE_SHARE * self.readings[-1].held)
+
+    @property
     def is_flat(self) -> bool:
-        noise = max(_NOISE_BYTES, _NOISE_SHARE * self.readings[-1].held)
         return not self.leaking and not any(
-            self.has_grown(name) and (name in COUNTS or trend.growth > noise) for name, trend in self.trends.items()
+            self.has_grown(name) and (name in COUNTS or trend.growth > self.noise_bytes)
+            for name, trend in self.trends.items()
         )
 
     @property
@@ -122,9 +126,13 @@ class Growth:
 
     @property
     def leading(self) -> Trend:
-        """The best estimate of the growth in bytes: the heap's, unless another series sees clearly more."""
+        return self.trends[self.leader]
+
+    @property
+    def leader(self) -> str:
+        """The series that best estimates the growth in bytes: the heap, unless another sees clearly more."""
         sizes = [name for name in self.leaking if name in SIZES] or [name for name in self.trends if name in SIZES]
-        return self.trends[max(sizes, key=lambda name: self.trends[name].slope * (1.25 if name == "heap" else 1))]
+        return max(sizes, key=lambda name: self.trends[name].slope * (1.25 if name == "heap" else 1))
 
     def has_grown(self, name: str) -> bool:
         return self.trends[name].growth >= self._least(name) and not (name == "held" and self.is_fragmenting)

@@ -19,7 +19,7 @@ _TENSOR_OVERHEAD = 3
 _FEWEST_OBJECTS, _FEWEST_BYTES = 8, 1 << 16
 _HANDLES_IN_1000_STEPS = 500
 _TYPES_SHOWN = 3
-_WORTH_NAMING_BYTES = 16 * MIB
+WORTH_NAMING_BYTES = 16 * MIB
 # Warm-up comes in a few jumps; a buffer or a cache fills bit by bit.
 _WARM_UP_JUMPS = 3
 
@@ -27,7 +27,7 @@ _WARM_UP_JUMPS = 3
 def judge(recording: Recording) -> Report:
     readings, findings = judged_readings(recording), recording.findings
     verdict, growth = decide(readings, findings.hit_memory_cap)
-    if verdict == "leak" and findings.filling and not findings.hit_memory_cap:
+    if verdict == "leak" and findings.filling and (findings.will_fit or not findings.hit_memory_cap):
         verdict = "inconclusive"
     leak = growth if verdict == "leak" else None
     kind = _kind(leak, recording.censuses) if leak else None
@@ -48,6 +48,8 @@ def judge(recording: Recording) -> Report:
         types=_growing_types(recording.censuses, kind) if leak else (),
         line=findings.line if leak else None,
         chain=findings.chain if leak else None,
+        cause=findings.cause if leak else None,
+        cure=findings.cure if leak else None,
         notes=(*_look_alikes(readings, verdict, growth, findings), *_blind_spots(readings, verdict)),
         epochs=_epoch_rows(recording),
     )
@@ -175,22 +177,31 @@ def _look_alikes(
     if growth is None:
         yield Note("too-short", "The run was too short to judge: it needs 8 readings or 5 epochs. Let it run longer.")
         return
-    if findings.filling:
-        yield Note("filling", f"{findings.filling} Make it smaller, or allow the check more time and memory.")
+    if verdict == "leak" and findings.cause:
+        # Graphs, models and figures all leave garbage, but collecting it is no cure.
+        return
+    if findings.shuffle:
+        yield Note(
+            "shuffle",
+            f"The {findings.shuffle} holds {findings.shuffle_bytes / MIB:,.0f} MiB when full. If that is too much, "
+            "make the buffer smaller, or shuffle file names or records before they are decoded.",
+        )
+    if findings.filling and verdict != "steady":
+        yield Note("filling", f"{findings.filling} Make it smaller, or allow it the time and memory to fill.")
     elif verdict == "inconclusive":
         slowing = "is slowing, as a cache's does" if growth.leading.is_slowing else "is uneven"
         yield Note("unsettled", f"Memory still grows, but the growth {slowing}. Let it run longer.")
     if verdict == "steady":
-        yield from _early_growth(readings, growth)
+        yield from _early_growth(readings, growth, findings.shuffle_bytes)
         yield from _sawtooth(readings)
     yield from _kept_by_allocator(readings, growth)
-    if (garbage := sum(reading.garbage for reading in readings)) > 4 * _WORTH_NAMING_BYTES:
+    if (garbage := sum(reading.garbage for reading in readings)) > 4 * WORTH_NAMING_BYTES:
         yield Note(
             "garbage",
             f"{garbage / MIB:.0f} MiB in all was in reference cycles, which Python frees late. "
             "Break the cycles, or call gc.collect() now and then.",
         )
-    if (mapped := _rise(readings, "trimmed") - _rise(readings, "held")) > 4 * _WORTH_NAMING_BYTES:
+    if (mapped := _rise(readings, "trimmed") - _rise(readings, "held")) > 4 * WORTH_NAMING_BYTES:
         yield Note(
             "shared",
             f"{mapped / MIB:.0f} MiB of the rise in RSS is mapped files, which the system takes back when it needs to, "
@@ -219,10 +230,10 @@ def _rise(readings: list[Reading], name: str) -> int:
     return (getattr(readings[-1], name) or 0) - (getattr(readings[1], name) or 0)
 
 
-def _early_growth(readings: list[Reading], growth: Growth) -> Iterator[Note]:
+def _early_growth(readings: list[Reading], growth: Growth, named_bytes: int) -> Iterator[Note]:
     held = values(readings, "held") - readings[0].held
     level = min(reading.held for reading in growth.readings) - readings[0].held
-    if level < _WORTH_NAMING_BYTES:
+    if level < max(WORTH_NAMING_BYTES, 2 * named_bytes):
         return
     done = int(np.argmax(held >= 0.9 * level))
     reading = readings[done]
@@ -237,7 +248,7 @@ def _early_growth(readings: list[Reading], growth: Growth) -> Iterator[Note]:
 def _sawtooth(readings: list[Reading]) -> Iterator[Note]:
     held = values(readings, "held")
     falls = held[:-1] - held[1:]
-    if np.count_nonzero(falls > _WORTH_NAMING_BYTES) >= 2:
+    if np.count_nonzero(falls > WORTH_NAMING_BYTES) >= 2:
         height = np.max(np.maximum.accumulate(held) - held)
         yield Note(
             "sawtooth",
@@ -250,7 +261,7 @@ def _kept_by_allocator(readings: list[Reading], growth: Growth) -> Iterator[Note
     kept = max(reading.rss - (reading.trimmed or reading.rss) for reading in readings)
     if growth.is_fragmenting:
         kept = max(kept, growth.readings[-1].heap_free or 0)
-    if kept > _WORTH_NAMING_BYTES:
+    if kept > WORTH_NAMING_BYTES:
         yield Note(
             "allocator",
             f"The allocator kept up to {kept / MIB:.0f} MiB that the program had freed. If that is too much, set "

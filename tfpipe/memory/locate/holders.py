@@ -4,9 +4,7 @@ import collections
 import contextlib
 import inspect
 import itertools
-import linecache
 import sys
-import sysconfig
 import time
 import tracemalloc
 import types
@@ -17,16 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from tfpipe.memory.judge.verdict import judge
+from tfpipe.memory.judge.verdict import decide, judge
+from tfpipe.memory.locate.causes import Cause, Signs, find_filling_cache, find_iterators, makers_of
+from tfpipe.memory.locate.users_code import CallSpy, describe_line, is_users
 from tfpipe.memory.measure.objects import live_objects, referents_of, weigh
 from tfpipe.memory.measure.recording import Findings
+from tfpipe.memory.report.report import Report
 from tfpipe.memory.trial import EPOCHS_FOR_STEADY, Steps, Trial
 
 _SHARE_OF_RUN = 0.15
 _FEWEST_STEPS = 10
 _TRACED_SECONDS, _TRACED_FRAMES = 0.4, 12
+_SPIED_SECONDS = 10
 _TARGETS = 32
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _OWN_FOLDER = str(Path(__file__).parents[1])
 _LONGEST_CHAIN = 9
 _LONGEST_KEY = 40
@@ -35,21 +36,54 @@ Chain = list[Any]
 """The objects that keep one alive, each referring to the next."""
 
 
-def find_holder(trial: Trial) -> Findings:
-    """Takes the two censuses that give a leak's kind and types, then follows the references to the newest objects."""
+def find_holder(trial: Trial) -> tuple[Cause | None, Findings]:
+    """Takes the two censuses that give a leak's kind, types and cause, then finds what holds the newest objects."""
     steps, recorder = trial.steps, trial.recorder
+    leak = decide(recorder.recording.readings, trial.hit_memory_cap)[1]
     # Both censuses are taken at the same point of an epoch.
     _run_on(trial, 0)
     found = live_objects()
     recorder.count_objects(steps.step, steps.epoch, found)
-    old = _addresses(found)
+    cache = leak and find_filling_cache(find_iterators(found), leak, steps.step)
+    old, old_signs = _addresses(found), Signs(found, steps.step)
     del found
     _run_on(trial, max(_SHARE_OF_RUN * steps.step, _fewest_steps(trial)))
     found = live_objects()
     recorder.count_objects(steps.step, steps.epoch, found)
     report = judge(recorder.recording)
+    cause, findings = Signs(found, steps.step).explain(old_signs)
+    if cache and not cause and report.kind == "native":
+        return None, cache
+    text, chain = _chain_to_newest(trial, report, found, old) or (None, [])
+    if cause and any(_package_of(link) in cause.holders for link in chain[:-1]):
+        return cause, findings
+    if cause and cause.holders and chain and _is_users(chain[0]):
+        # The habit is there, but most of the growth is in something else that the user keeps.
+        cause, findings = None, Findings()
+    return cause, findings._replace(chain=text, filling=_describe_filling(trial, chain))
+
+
+def find_line(trial: Trial, cause: Cause | None, findings: Findings) -> str | None:
+    """The user's line: where the cause is set off, or else where the objects at the end of the chain are made."""
+    with CallSpy(makers_of(cause), seconds=_SPIED_SECONDS) as spy:
+        while spy.is_on:
+            trial.steps.advance()
+    return spy.line or (_line_that_allocates(trial) if findings.chain else None)
+
+
+def _is_users(root: object) -> bool:
+    return not isinstance(root, types.ModuleType) or is_users(getattr(root, "__file__", None) or "<frozen")
+
+
+def _package_of(link: object) -> str:
+    home = link.__name__ if isinstance(link, types.ModuleType) else type(link).__module__
+    return str(home).partition(".")[0]
+
+
+def _chain_to_newest(trial: Trial, report: Report, found: list[object], old: np.ndarray) -> tuple[str, Chain] | None:
     if not report.types:
-        return Findings()
+        return None
+    steps, recorder = trial.steps, trial.recorder
     leader = report.types[0].name
     found = [each for each in found if type(each).__name__ == leader]
     new = list(itertools.compress(found, ~np.isin(_addresses(found), old)))
@@ -59,11 +93,10 @@ def find_holder(trial: Trial) -> Findings:
     if report.kind == "python" and weigh(type(found[0]), new) < grown_bytes / 4:
         targets = [max(found, key=lambda each: weigh(type(each), [each]))]
     roots = {"the iterator": steps.iterator, "the iterable": steps.iterable, steps.name: steps.make_iterable}
-    text, chain = find_chain(targets, roots) or (None, [])
-    return Findings(chain=text, filling=_describe_filling(trial, chain))
+    return find_chain(targets, roots)
 
 
-def find_line(trial: Trial) -> str | None:
+def _line_that_allocates(trial: Trial) -> str | None:
     """The line of the user's code whose allocations grow most. This ends the trial's iterator."""
     was_tracing = tracemalloc.is_tracing()
     if not was_tracing:
@@ -84,7 +117,7 @@ def find_line(trial: Trial) -> str | None:
     # Growth that is spread over many lines points at none of them.
     if frame is None or grown[frame] < grown.total() / 3:
         return None
-    return f"{frame.filename}:{frame.lineno}: {linecache.getline(frame.filename, frame.lineno).strip()}"
+    return describe_line(frame.filename, frame.lineno)
 
 
 def _addresses(objects: list[object]) -> np.ndarray:
@@ -128,7 +161,7 @@ def _traced_bytes_by_line() -> Counter[tracemalloc.Frame]:
         ours = next((frame for frame in frames if frame.filename.startswith(_OWN_FOLDER)), None)
         frames = frames[: frames.index(ours)] if ours else frames
         if frames and (ours is None or ours.filename == inspect.getfile(Steps)):
-            users = (frame for frame in frames if not frame.filename.startswith((*_LIBRARY_FOLDERS, "<frozen")))
+            users = (frame for frame in frames if is_users(frame.filename))
             sizes[next(users, frames[0])] += statistic.size
     return sizes
 

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import functools
 import logging
+import math
 import multiprocessing
 import pickle
 import sys
@@ -15,6 +16,7 @@ from dataclasses import dataclass, replace
 import cloudpickle
 
 from tfpipe._common.parallel import WorkerProcess
+from tfpipe.memory.locate.users_code import CallSpy
 from tfpipe.memory.measure.recording import Recorder
 from tfpipe.memory.measure.tensorflow_internals import list_stages
 from tfpipe.memory.trial import Caps, Factory, Steps, Trial
@@ -94,6 +96,13 @@ def find_stage(search: Search, make_iterable: Factory, packed: bytes | None) -> 
         except Exception as error:  # The user's code may fail in any way in another process.
             _logger.debug("The search for the stage goes on in this process: %s", error)
     return search.run(lambda stage, seconds: _prefix_leaks(make_iterable, stage, search.caps, seconds))
+
+
+def line_of_stage(make_iterable: Factory, position: int) -> str | None:
+    """Builds the pipeline again to see which line adds the stage. None if it was built before the call."""
+    with CallSpy([sys.modules["tensorflow"].data.Dataset.__init__], calls=math.inf) as spy:
+        dataset = make_iterable()
+    return spy.lines.get(id(list_stages(dataset)[position].dataset))
 
 
 def leaks_when_built_once(iterable: Iterable[object], caps: Caps, seconds: float) -> bool:

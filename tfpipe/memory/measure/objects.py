@@ -59,8 +59,18 @@ def live_objects() -> list[object]:
     # With the collector off, garbage stays for good and counts as live.
     if gc.isenabled():
         gc.collect()
-    tracked = _tracked_objects_but_tuples()
+    tracked = tracked_objects_but_tuples()
     return tracked + _reached_from(referents_of(tracked), _unlisted)
+
+
+def instances_of(module: str, name: str, objects: list[object]) -> list[Any]:
+    """Of a class in a module that the program may never have imported."""
+    if module not in sys.modules:
+        return []
+    wanted = operator.attrgetter(name)(sys.modules[module])
+    # By type, since `isinstance` asks each object for its `__class__`, which a proxy may compute.
+    kinds = {id(kind) for kind in set(map(type, objects)) if wanted in kind.__mro__}
+    return [each for each in objects if id(type(each)) in kinds]
 
 
 def referents_of(objects: list[Any]) -> list[object]:
@@ -84,7 +94,7 @@ def _reached_from(level: list[object], choose: Callable[[list[object]], list[obj
 
 
 def _unlisted(objects: list[object]) -> list[object]:
-    """Those that `_tracked_objects_but_tuples` leaves out."""
+    """Those that `tracked_objects_but_tuples` leaves out."""
     return [each for each in objects if not gc.is_tracked(each) or type(each) is tuple]
 
 
@@ -92,7 +102,7 @@ def _without_classes(objects: list[object]) -> list[object]:
     return [each for each in objects if not isinstance(each, type)]
 
 
-def _tracked_objects_but_tuples() -> list[object]:
+def tracked_objects_but_tuples() -> list[object]:
     # Another thread may be half way through building a tuple, and fails with SystemError if we hold it when it goes on.
     # These iterators are all C, so no thread runs between listing the objects and letting the tuples go. They stand
     # for: `tracked.extend(gc.get_objects())`, then a copy of it without tuples, then `tracked.clear()`.

@@ -89,6 +89,8 @@ class Reading(NamedTuple):
     garbage: int = 0
     epoch_end: bool = False
     tensorflow: bool = False
+    # Which of several iterables that take turns was running.
+    reader: str | None = None
 
 
 def read_from_outside(process: psutil.Process, seconds: float) -> Reading:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from tfpipe._common.files import PathLike, local_path, naming_errors
+from tfpipe._common.files import PathLike, as_path, naming_errors, output_path
 from tfpipe._common.machine import memory_limit_bytes
 from tfpipe._common.output_folder import NotOursError, inside
 from tfpipe.errors import InputError
@@ -18,7 +18,7 @@ from tfpipe.memory.measure import readings
 from tfpipe.memory.measure.objects import ObjectCounts, count_objects, live_objects
 from tfpipe.memory.measure.readings import Reading, file_limit, read_from_inside
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "memory.jsonl"
 _RUN_START = '{"run":'
 _FILE_START = b'{"run":{"name":'
@@ -58,6 +58,13 @@ class Findings(NamedTuple):
     chain: str | None = None
     stage: str | None = None
     filling: str | None = None
+    # What is filling has a known size, for which the machine has room.
+    will_fit: bool = False
+    cause: str | None = None
+    cure: str | None = None
+    # The largest shuffle buffer, and its size when full.
+    shuffle: str | None = None
+    shuffle_bytes: int = 0
 
 
 Entry = RecordingHeader | Reading | Census | Findings
@@ -106,7 +113,7 @@ def append_recording(path: Path, recording: Recording) -> None:
 def load_recording(path: PathLike) -> Recording:
     """The last run in the file. A line that a kill cut short is passed over."""
     lines: list[tuple[str, str]] = []
-    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+    with as_path(path).open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             if line.startswith(_RUN_START):
                 lines.clear()
@@ -147,7 +154,7 @@ class Recorder:
 
     def __init__(self, name: str, path: PathLike | None, process: psutil.Process | None = None) -> None:
         self.recording = Recording(RecordingHeader(name, memory_limit_bytes(), file_limit(process or psutil.Process())))
-        self._path = None if path is None else local_path(path).absolute()
+        self._path = None if path is None else output_path(path).absolute()
         self._first_counts: ObjectCounts | None = None
         self._started = time.monotonic()
         if self._path:
@@ -174,14 +181,19 @@ class Recorder:
         if self._path:
             append_entry(self._path, entry)
 
-    def read(self, step: int, epoch: int | None, *, epoch_end: bool = False, collect: bool = False) -> Reading:
+    def read(
+        self, step: int, epoch: int | None, *, epoch_end: bool = False, collect: bool = False, reader: str | None = None
+    ) -> Reading:
         garbage = _collect_garbage() if collect and gc.isenabled() else 0
-        reading = read_from_inside(self.seconds, step, epoch)._replace(epoch_end=epoch_end, garbage=garbage)
+        reading = read_from_inside(self.seconds, step, epoch)
+        reading = reading._replace(epoch_end=epoch_end, garbage=garbage, reader=reader)
         self.add(reading)
         return reading
 
     def count_objects(self, step: int, epoch: int | None, found: list[object] | None = None) -> None:
-        counts = count_objects(found or live_objects(), leaving_out=[self.recording, self._first_counts])
+        counts = count_objects(
+            live_objects() if found is None else found, leaving_out=[self.recording, self._first_counts]
+        )
         if self._first_counts is None:
             self._first_counts = counts
         first = self._first_counts

@@ -6,7 +6,7 @@ from dataclasses import replace
 from html import escape
 from pathlib import Path
 
-from tfpipe._common.files import PathLike, local_path
+from tfpipe._common.files import PathLike, as_path, local_path
 from tfpipe._common.output_folder import OutputFolder
 from tfpipe.memory.judge.verdict import judge
 from tfpipe.memory.measure.recording import FILE_NAME, load_recording
@@ -39,12 +39,13 @@ def recording_in(out: PathLike) -> Path:
 def write_report(recording: PathLike, out: PathLike | None = None) -> Report:
     """Judges a recording (the file, or its folder) and writes NAME.png and NAME.html beside it, or in `out`."""
     # Matplotlib is loaded only now, so that it is in no recording.
-    from tfpipe.memory.report.plot import draw
+    from tfpipe.memory.report.plot import draw, to_png
 
-    path = Path(recording) / FILE_NAME if Path(recording).is_dir() else Path(recording)
+    path = as_path(recording)
+    path = path / FILE_NAME if path.is_dir() else path
     loaded = load_recording(path)
     report = judge(loaded)
-    png = draw(loaded, report.headline)
+    png = to_png(draw(loaded, report))
     folder = OutputFolder(out or path.parent)
     picture, page = _report_names(path, folder)
     folder.write(picture, png)

@@ -83,6 +83,8 @@ class Report:
     page: Path | None = None
     command_exit_code: int | None = None
     """Of a watched command that ended by itself. A signal's number is negative."""
+    cause: str | None = None
+    cure: str | None = None
 
     @property
     def exit_code(self) -> int:
@@ -119,10 +121,12 @@ class Report:
             "run": f"{steps}{_duration(self.seconds)}, peak RSS {self.peak_rss_mib:,.0f} MiB",
             "growth": growth,
             "limit": None if seconds_left is None else f"reaches {limit} in {_duration(seconds_left)}",
-            "stage": self.stage,
+            "cause": self.cause,
+            "cure": self.cure,
             "types": f"{', '.join(types)} per 1,000 steps" if types else None,
-            "made at": self.line,
             "held by": self.chain,
+            "stage": self.stage,
+            "made at": self.line,
         }
         return [(label, text) for label, text in facts.items() if text] + [(n.topic, n.text) for n in self.notes]
 
