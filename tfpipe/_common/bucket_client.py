@@ -31,6 +31,7 @@ _PIECES_AT_ONCE = 16
 _TIMEOUT = "120s"
 # The library retries failed requests and resumes downloads, but gives up on other answers that are cut short.
 _ATTEMPTS = 3
+_MAX_RACES = 100
 # S3 takes at most 10,000 parts of at least 5 MiB, and copies at most 5 GiB in one request.
 _PART_BYTES, _MAX_PARTS, _MAX_COPY_BYTES = 8 << 20, 10_000, 5 << 30
 _AWS_CREDENTIALS = (
@@ -100,7 +101,13 @@ class _Connections:
     def delegate(self, call: Callable[[], _Result]) -> _Result:
         with self._delegate_lock:
             self._delegate = self._delegate or WorkerProcess(_call, {})
-            return self._delegate(call)
+            try:
+                return self._delegate(call)
+            except BaseException as error:
+                if not isinstance(error, OSError):  # After an interruption, its late answer would pass for the next.
+                    self._delegate.kill()
+                    self._delegate = None
+                raise
 
 
 _connections = _Connections()
@@ -168,15 +175,18 @@ def objects_below(url: str) -> list[str]:
 
 
 @_fork_safe
-def read(url: str) -> tuple[bytes, Version]:
-    """A small object, in one request."""
+def read(url: str) -> tuple[bytes, Version | None]:
+    """A small object, in one request. One that is not there is empty and has no version."""
 
     def get(store: Any, key: str) -> tuple[bytes, Version]:
         answer = store.get(key)
         version = Version(answer.meta["e_tag"], answer.meta["version"])
         return bytes(answer.bytes()), version
 
-    return _request(url, get)
+    try:
+        return _request(url, get)
+    except FileNotFoundError:
+        return b"", None
 
 
 @_fork_safe
@@ -218,30 +228,24 @@ def write(url: str, content: bytes | Path) -> None:
 
 
 @_fork_safe
-def write_if(url: str, content: bytes, expected: Version | None) -> Version | None:
-    """Writes only over the `expected` version, or for None where there is no object. None if it was not written."""
+def write_if(url: str, content: bytes, expected: Version | None) -> bool:
+    """Writes only over the `expected` version, or for None only where there is no object. Returns whether it did."""
     mode = "create" if expected is None else {name: value for name, value in expected._asdict().items() if value}
     try:
-        return Version(**_request(url, lambda store, key: store.put(key, content, mode=mode)))
+        _request(url, lambda store, key: store.put(key, content, mode=mode))
     except (FileExistsError, FileNotFoundError):
-        pass
-    # A write whose answer was lost is sent again, and then finds itself in the way, perhaps appended to since.
-    try:
-        found, version = read(url)
-    except FileNotFoundError:
-        return None
-    return version if found.startswith(content) else None
+        # A write whose answer was lost is sent again, and then finds itself in the way, perhaps appended to since.
+        return read(url)[0].startswith(content)
+    return True
 
 
 def append(url: str, data: bytes) -> None:
-    """No store appends, so the object is written anew. What others append meanwhile is kept."""
-    while True:
-        try:
-            content, version = read(url)
-        except FileNotFoundError:
-            content, version = b"", None
+    """The object is written anew, as S3 cannot append. What others append meanwhile is kept."""
+    for _ in range(_MAX_RACES):
+        content, version = read(url)
         if write_if(url, content + data, version):
             return
+    raise BucketError(f"{url}: keeps changing while it is appended to; stop the other jobs that write it.")
 
 
 @_fork_safe

@@ -33,7 +33,7 @@ class Lease:
     def __init__(self, url: str) -> None:
         self._url, self.folder = url, url.rpartition("/")[0]
         self.thread = threading.get_ident()
-        self._version: client.Version | None = None
+        self._holder = uuid.uuid4().hex.encode()
         self._renewed_at = 0.0
         self._renewing, self._uploading, self._noting = threading.Lock(), threading.Lock(), threading.Lock()
         self._unsent: dict[str, bytearray] = {}
@@ -99,7 +99,9 @@ class Lease:
 
     def _renew(self) -> None:
         with self._renewing:
-            if not self._write_over(self._version):
+            # Read first, since a renewal may have arrived though it seemed to fail.
+            content, version = client.read(self._url)
+            if not (content.startswith(self._holder) and self._write_over(version)):
                 self._renewed_at = -math.inf
                 raise LostLeaseError(
                     f"{self.folder}: this job did not renew its lock for {EXPIRY_SECONDS:g} s, and another has taken "
@@ -109,9 +111,9 @@ class Lease:
     def _write_over(self, expected: client.Version | None) -> bool:
         asked_at = time.monotonic()
         # An S3 object's version is a digest, so the content must be new each time.
-        if version := client.write_if(self._url, uuid.uuid4().hex.encode(), expected):
-            self._version, self._renewed_at = version, asked_at
-        return version is not None
+        if is_written := client.write_if(self._url, b"%b %f" % (self._holder, asked_at), expected):
+            self._renewed_at = asked_at
+        return is_written
 
 
 _held: dict[str, Lease] = {}
