@@ -4,11 +4,14 @@ from .east.decode import decode_maps as decode_maps
 from .east.maps import make_maps as make_maps
 from .errors import InputError as InputError
 from .errors import TfpipeError as TfpipeError
+from .inference.crops import crop_boxes as crop_boxes
 from .inference.detector import Detector as Detector
 from .inference.export.formats import export as export
+from .inference.reading import TextReader as TextReader
 from .pipeline import read as read
 from .records import Records as Records
 from .records import write as write
+from .sources.images import read_pages as read_pages
 from .sources.labels import read_labels as read_labels
 from .tasks.east.dataset import east_dataset as east_dataset
 from .tasks.east.evaluation import evaluate as evaluate

@@ -26,7 +26,8 @@ def test_results_mirror_the_folders_in_every_format(cli, photos, tmp_path, sign)
     assert (np.array(PIL.Image.open(out / "sign.boxes.jpg")) - sign[0].astype(int)).max() > 100
     crops = [PIL.Image.open(path).size for path in sorted((out / "street/sign.2024.crops").iterdir())]
     edges = np.linalg.norm(np.roll(quads, -1, axis=1) - quads, axis=2)
-    np.testing.assert_allclose(crops, np.maximum(edges[:, :2], edges[:, 2:]), atol=0.7)
+    sides = (edges[:, :2] + edges[:, 2:]) / 2
+    np.testing.assert_allclose(crops, sides + 0.4 * sides[:, 1:], atol=0.7)
 
 
 def test_labelme_results_read_back_as_labels_and_corrections_are_kept(cli, photos):
@@ -143,6 +144,36 @@ def test_every_page_of_a_tiff_has_its_results_and_a_page_that_has_gone_has_none(
     cli("detect", scan, "--out", out)
     lines = {path.name: len(path.read_text().splitlines()) for path in out.glob("*scan*")}
     assert lines == {"res_scan.page1.txt": 10, "res_scan.page2.txt": 4}
+
+
+def test_every_page_of_a_pdf_has_its_results_beside_those_of_an_image_of_its_name(cli, photos, tmp_path, sign):
+    save_pages(photos / "sign.pdf", sign[0][:80], sign[0])
+    result = cli("detect", photos, "--out", tmp_path / "out", "--format", "json", "--dpi", 72, "--json")
+    found = [(entry.get("page"), len(entry["quads"])) for entry in result.json["results"]]
+    assert (result.exit_code, found) == (0, [(1, 4), (2, 10), (None, 10), (None, 10)])
+    second = json.loads((tmp_path / "out/res_sign.page2.json").read_text())
+    assert (second["page"], second["width"], second["lines"]) == (2, 560, [[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]])
+
+
+def test_a_damaged_or_encrypted_pdf_is_named_and_stops_no_other_file_or_page(cli, tmp_path):
+    save_pages(tmp_path / "sound.pdf", *np.full((3, 40, 40), 255, np.uint8))
+    sound = (tmp_path / "sound.pdf").read_bytes()
+    lock = b"/Encrypt << /Filter /Standard /V 1 /R 2 /P -1 /O (%s) /U (%s) >> /Root" % (b"o" * 32, b"u" * 32)
+    (tmp_path / "cut.pdf").write_bytes(sound[:500])
+    (tmp_path / "locked.pdf").write_bytes(sound.replace(b"/Root", lock))
+    (tmp_path / "page.pdf").write_bytes(sound.replace(b"/Type /Page\n", b"/Type /Gone\n", 1))
+    result = cli("detect", tmp_path, "--out", tmp_path / "out", "--json")
+    errors = [entry["error"].removeprefix(f"{tmp_path}/").partition(";")[0] for entry in result.json["unreadable"]]
+    assert errors == ["cut.pdf: is damaged, or is no PDF", "locked.pdf: is encrypted", "page.pdf:page 1: is damaged"]
+    assert (result.exit_code, [entry["page"] for entry in result.json["results"]]) == (2, [2, 3, 1, 2, 3])
+
+
+def test_at_the_level_of_lines_json_says_which_words_form_each(cli, photos, tmp_path):
+    result = cli("detect", photos / "sign.png", "--out", tmp_path / "out", "--level", "line", "--threads", 1, "--json")
+    (page,) = result.json["results"]
+    assert (len(page["quads"]), len(page["words"]["quads"])) == (3, 10)
+    assert page["lines"] == [[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    assert len((tmp_path / "out/res_sign.txt").read_text().splitlines()) == 3
 
 
 def test_an_image_over_the_limit_is_named_and_stops_no_other(cli, tmp_path):

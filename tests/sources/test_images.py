@@ -208,14 +208,14 @@ def test_no_page_of_a_tiff_is_dropped():
     first, second = images.read_pages(content)
     assert_shows(first, RED, BLUE)
     assert_shows(second, BLUE, RED)
-    assert (images.page_count(content), images.page_count(PICTURES["animated GIF"][0])) == (2, 1)
+    assert [len(images.read_pages(file)) for file in (content, PICTURES["animated GIF"][0])] == [2, 1]
 
 
 def test_a_tiffs_thumbnail_is_no_page():
     thumbnail = two_colours().resize((8, 4))
     thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
     content = encoded(two_colours(), "TIFF", save_all=True, append_images=[thumbnail])
-    assert images.page_count(content) == 1
+    assert len(images.read_pages(content)) == 1
     assert_shows(read_image(content), RED, BLUE)
 
 

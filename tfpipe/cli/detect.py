@@ -6,16 +6,26 @@ from typing import Annotated, Any
 
 import typer
 
+from tfpipe.cli.evaluate import LevelOption
 from tfpipe.cli.options import FlipFlag, ModelOption, PrecisionOption, ScalesOption, ThresholdOption
 from tfpipe.cli.output import JsonFlag, given, report
 
 
 def command(
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    images: Annotated[list[Path], typer.Argument(help="Images, PDFs and TIFFs, or folders of them.")],
     model: ModelOption = None,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("data/detections"),
+    read: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="Read the text with this PP-OCR recogniser: an ONNX file, a folder or a Hugging Face repository.",
+        ),
+    ] = None,
+    level: LevelOption = None,
     formats: Annotated[
-        list[str] | None, typer.Option("--format", help="icdar (the default), json or labelme. May be repeated.")
+        list[str] | None,
+        typer.Option("--format", help="icdar (the default), json, labelme, or with --read text. May be repeated."),
     ] = None,
     draw: Annotated[bool, typer.Option("--draw", help="Also write each image with its boxes drawn.")] = False,
     crops: Annotated[bool, typer.Option("--crops", help="Also write each box as an upright image.")] = False,
@@ -24,29 +34,37 @@ def command(
     flip: FlipFlag = False,
     threshold: ThresholdOption = None,
     precision: PrecisionOption = None,
+    dpi: Annotated[float | None, typer.Option(help="The resolution at which a PDF is drawn. Left out: 150.")] = None,
+    threads: Annotated[int | None, typer.Option(help="Threads for the networks. Left out: every core.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find the text in images."""
+    """Find the text in images and documents, and read it."""
     from tfpipe.errors import InputError
     from tfpipe.inference.detector import Detector
-    from tfpipe.inference.results import as_lists, detect_files
+    from tfpipe.inference.reading import TextReader
+    from tfpipe.inference.results import detect_files
 
-    options = given(scales=scales, box_threshold=threshold, precision=precision)
+    options = given(level=level, scales=scales, box_threshold=threshold, precision=precision, threads=threads)
     detector = Detector(model, flip=flip, upright=upright, **options)
+    finder = detector if read is None else TextReader(read, detector)
     result: dict[str, Any] = {"images": 0, "boxes": 0, "out": out, "results": [], "unreadable": [], "unwritten": []}
-    for image, page, detections, error in detect_files(
-        detector, images, out, draw=draw, crops=crops, **given(formats=formats)
+    for image, page, found, error in detect_files(
+        finder, images, out, draw=draw, crops=crops, **given(formats=formats, dpi=dpi)
     ):
         entry = given(image=image, page=page)
         if error:
             logging.getLogger(__name__).warning("%s", error)
-            result["unreadable" if detections is None else "unwritten"].append({**entry, "error": error})
-        elif detections is not None:
+            result["unreadable" if found is None else "unwritten"].append({**entry, "error": error})
+        elif found is not None:
             result["images"] += 1
-            result["boxes"] += len(detections.quads)
+            result["boxes"] += len(found.boxes.quads)
             if as_json:
-                result["results"].append({**entry, **as_lists(detections)})
-    failures = [f"{kind}: {entry['image']}" for kind in ("unreadable", "unwritten") for entry in result[kind]]
+                result["results"].append({**entry, **found.as_json()})
+    failures = [
+        f"{kind}: {entry['image']}" + (f", page {entry['page']}" if "page" in entry else "")
+        for kind in ("unreadable", "unwritten")
+        for entry in result[kind]
+    ]
     summary = f"boxes: {result['boxes']}, images: {result['images']}, results: {out}"
     report(result, "\n".join([summary, *failures]), as_json)
     if failures:

@@ -40,6 +40,12 @@ def clockwise(corners: ArrayLike) -> Quads:
     return _clockwise(as_quads(corners))
 
 
+def upright_bounds(quads: Quads) -> Quads:
+    """Each quad's axis-aligned bounds."""
+    (left, top), (right, bottom) = quads.min(axis=1).T, quads.max(axis=1).T
+    return np.stack([left, top, right, top, right, bottom, left, bottom], axis=1).reshape(-1, 4, 2)
+
+
 def enclosing_quad(points: ArrayLike) -> FloatArray:
     """[k, 2] outline -> [4, 2] clockwise: the outline itself if it has four corners, else its smallest rectangle."""
     outline = np.asarray(points, np.float32).reshape(-1, 2)

@@ -2,30 +2,85 @@
 
 import base64
 import errno
+import functools
 import itertools
 import json
 import logging
+import operator
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
 from tfpipe._common.files import PathLike, real_path
 from tfpipe._common.output_folder import Content, NotOursError, OutputFolder, file_digest
 from tfpipe._common.parallel import map_in_order
 from tfpipe._common.progress import progress
-from tfpipe.east.quads import draw_quads
-from tfpipe.east.types import Detections, FloatArray, Image
+from tfpipe.east.quads import draw_quads, upright_bounds
+from tfpipe.east.types import Detections, Image
 from tfpipe.errors import InputError
+from tfpipe.inference.crops import crop_boxes
 from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
+from tfpipe.inference.layout import Level
 from tfpipe.inference.model_file import DamagedModelError
-from tfpipe.sources.images import CROPS_SUFFIX, PICTURE_SUFFIX, encode_image, find_images, page_count, read_pages
+from tfpipe.inference.reading import TextReader, Texts
+from tfpipe.sources.images import (
+    CROPS_SUFFIX,
+    PDF_DPI,
+    PICTURE_SUFFIX,
+    Pages,
+    check_dpi,
+    encode_image,
+    find_images,
+    is_pdf,
+    read_pages,
+)
+from tfpipe.sources.problems import MAX_PAGES, FileError, place
 
 _logger = logging.getLogger(__name__)
+
+
+class Found(NamedTuple):
+    """What one page gave."""
+
+    level: Level
+    words: Detections | Texts
+    lines: Detections | Texts
+    line_words: list[list[int]]
+    text: str | None = None
+    """None unless the page was read."""
+
+    @property
+    def boxes(self) -> Detections | Texts:
+        return self.lines if self.level == "line" else self.words
+
+    def as_json(self) -> dict[str, Any]:
+        """The boxes of the chosen level, and which words form each line."""
+        words = {"words": _as_lists(self.words)} if self.level == "line" else {}
+        text = {} if self.text is None else {"text": self.text}
+        return {**_as_lists(self.boxes), **words, "lines": self.line_words, **text}
+
+
+def _as_lists(boxes: Detections | Texts) -> dict[str, list]:
+    return {
+        name: values if name == "texts" else np.asarray(values, float).round(1 if name == "quads" else 4).tolist()
+        for name, values in boxes._asdict().items()
+    }
+
+
+def _find(finder: Detector | TextReader, image: Image) -> Found:
+    if isinstance(finder, TextReader):
+        reading = finder(image)
+        return Found(finder.detector.level, reading.words, reading.lines, reading.line_words, reading.text)
+    layout = finder.layout(image)
+    words, lines = (
+        boxes._replace(quads=upright_bounds(boxes.quads)) if finder.upright else boxes
+        for boxes in (layout.words, layout.lines)
+    )
+    return Found(finder.level, words, lines, layout.line_words)
 
 
 class Result(NamedTuple):
@@ -33,9 +88,9 @@ class Result(NamedTuple):
     link: str
     """The source, relative to the folder of its results."""
     page: int | None
-    """From 1, where the source has several."""
+    """From 1, where the source is a PDF or has several."""
     image: Image
-    detections: Detections
+    found: Found
 
 
 class ResultFile(NamedTuple):
@@ -49,22 +104,38 @@ def stem_of(source: Path, page: int | None) -> str:
 
 
 def _icdar(result: Result) -> bytes:
-    rows = np.round(result.detections.quads).astype(int).reshape(-1, 8).tolist()
+    boxes = result.found.boxes
+    rows = np.round(boxes.quads).astype(int).reshape(-1, 8).tolist()
+    if isinstance(boxes, Texts):
+        rows = [[*row, text or "###"] for row, text in zip(rows, boxes.texts, strict=True)]
     return "".join(",".join(map(str, row)) + "\n" for row in rows).encode()
 
 
 def _json(result: Result) -> bytes:
     height, width = result.image.shape[:2]
     page = {"page": result.page} if result.page else {}
-    content = {"image": str(result.source), **page, "height": height, "width": width, **as_lists(result.detections)}
-    return json.dumps(content).encode()
+    content = {"image": str(result.source), **page, "height": height, "width": width, **result.found.as_json()}
+    return _dumped(content)
+
+
+def _dumped(content: dict[str, Any], indent: int | None = None) -> bytes:
+    """Texts stay legible. A file name that is not UTF-8 gets the escapes that JSON would give it."""
+    return json.dumps(content, ensure_ascii=False, indent=indent).encode(errors="backslashreplace")
+
+
+def _text(result: Result) -> bytes:
+    return (result.found.text or "").encode()
 
 
 def _labelme(result: Result) -> bytes:
+    boxes = _as_lists(result.found.boxes)
     shapes = [
         {"label": "text", "points": quad, "group_id": None, "shape_type": "polygon", "flags": {}}
-        for quad in as_lists(result.detections)["quads"]
+        for quad in boxes["quads"]
     ]
+    # The label is the class. X-AnyLabeling keeps the text in the description, and its files are known by `difficult`.
+    for shape, text in zip(shapes, boxes.get("texts", ()), strict=False):
+        shape.update(description=text, difficult=False)
     content = {
         "version": "5.0.0",
         "flags": {},
@@ -78,16 +149,17 @@ def _labelme(result: Result) -> bytes:
         # A path cannot name a page, so the file holds its own.
         content["imagePath"] = f"{stem_of(result.source, result.page)}.png"
         content["imageData"] = base64.b64encode(encode_image(result.image, ".png")).decode()
-    return json.dumps(content, indent=2).encode()
+    return _dumped(content, indent=2)
 
 
 def _picture(result: Result) -> bytes:
-    return encode_image(draw_quads(result.image, result.detections.quads), ".jpg")
+    return encode_image(draw_quads(result.image, result.found.boxes.quads), ".jpg")
 
 
 def _crops(result: Result) -> dict[str, bytes]:
-    """Numbered as the lines of the text file."""
-    crops = (upright_crop(result.image, quad) for quad in result.detections.quads)
+    """Numbered as the lines of the ICDAR file."""
+    boxes = result.found.boxes
+    crops = crop_boxes(result.image, boxes.quads, angles=boxes.angles if isinstance(boxes, Texts) else None)
     return {f"{number:04}.png": encode_image(crop, ".png") for number, crop in enumerate(crops, 1)}
 
 
@@ -95,95 +167,81 @@ FORMATS = {
     "icdar": ResultFile("res_{}.txt", _icdar),
     "json": ResultFile("res_{}.json", _json),
     "labelme": ResultFile("{}.json", _labelme),
+    "text": ResultFile("res_{}.text", _text),  # A .txt file beside an image would be taken for its labels.
 }
 PICTURE, CROPS = ResultFile("{}" + PICTURE_SUFFIX, _picture), ResultFile("{}" + CROPS_SUFFIX, _crops)
 ALL = (*FORMATS.values(), PICTURE, CROPS)
 
 
-def as_lists(detections: Detections) -> dict[str, list]:
-    return {
-        "quads": detections.quads.astype(float).round(1).tolist(),
-        "scores": detections.scores.astype(float).round(4).tolist(),
-    }
-
-
-def upright_crop(image: Image, quad: FloatArray) -> Image:
-    """The pixels inside a clockwise [4, 2] quad, straightened for a recogniser."""
-    top, right, bottom, left = np.linalg.norm(np.roll(quad, -1, axis=0) - quad, axis=1).tolist()
-    width, height = max(round(max(top, bottom)), 1), max(round(max(left, right)), 1)
-    corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
-    # Quads count from a pixel's corner, OpenCV from its centre.
-    matrix = cv2.getPerspectiveTransform(quad - 0.5, corners - 0.5)
-    return np.asarray(cv2.warpPerspective(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE))
-
-
 class Outcome(NamedTuple):
-    """The detections of an image or of one of its pages, or else why it has none, or why they were not written."""
+    """What an image or one of its pages gave, or else why it gave nothing, or why that was not written."""
 
     image: Path
     page: int | None
-    detections: Detections | None
+    found: Found | None
     error: str = ""
 
 
 def detect_files(
-    detector: Detector,
+    finder: Detector | TextReader,
     inputs: Sequence[PathLike],
     out: PathLike,
     *,
     formats: Sequence[str] = ("icdar",),
     draw: bool = False,
     crops: bool = False,
+    dpi: float = PDF_DPI,
 ) -> Iterator[Outcome]:
     """Each page's outcome, in order, as its files are written. Sub-folders are mirrored under `out`."""
     if unknown := [name for name in formats if name.lower() not in FORMATS]:
         raise InputError(f"there is no result format {unknown[0]!r}; choose from {', '.join(FORMATS)}.")
-    wanted = [FORMATS[name.lower()] for name in formats]
-    if draw:
-        wanted.append(PICTURE)
-    if crops:
-        wanted.append(CROPS)
+    wanted = [FORMATS[name.lower()] for name in formats] + [PICTURE] * draw + [CROPS] * crops
+    if FORMATS["text"] in wanted and not isinstance(finder, TextReader):
+        raise InputError("the format text needs a recogniser; name one with --read.")
+    check_dpi(dpi)
     output, lock = OutputFolder(out), threading.Lock()
     folders = _result_folders(inputs, output.path)
 
-    def detect(path: Path) -> list[Outcome]:
-        outcomes = []
-        try:
-            results = _ImageResults(output, folders[path], path, lock)
-            results.remove_outdated()
-            has_pages = page_count(path) > 1
-            for number, image in enumerate(read_pages(path), 1):
-                outcomes.append(_detect_page(detector, image, number if has_pages else None, results, wanted))
-        except DamagedModelError:
-            raise
-        except InputError as error:
-            outcomes.append(Outcome(path, None, None, str(error)))
-        return outcomes
+    def jobs() -> Iterator[Callable[[], Outcome]]:
+        for path, folder in folders.items():
+            try:
+                results = _ImageResults(output, folder, path, lock)
+                results.remove_outdated()
+                pages = read_pages(path, dpi=dpi)
+            except InputError as error:
+                yield functools.partial(Outcome, path, None, None, str(error))
+                continue
+            for index in range(len(pages)):
+                yield functools.partial(_detect_page, finder, pages, index, results, wanted)
 
     with progress("detecting", len(folders)) as advance:
-        for outcomes in map_in_order(detect, folders, IMAGES_AT_ONCE):
+        outcomes = map_in_order(operator.call, jobs(), IMAGES_AT_ONCE)
+        for _, own in itertools.groupby(outcomes, lambda outcome: outcome.image):
+            for outcome in own:
+                advance(0, f"{outcome.image.name}, page {outcome.page}" if outcome.page else outcome.image.name)
+                yield outcome
             advance()
-            yield from outcomes
 
 
 def _detect_page(
-    detector: Detector, image: Image, page: int | None, results: "_ImageResults", wanted: Collection[ResultFile]
+    finder: Detector | TextReader, pages: Pages, index: int, results: "_ImageResults", wanted: Collection[ResultFile]
 ) -> Outcome:
-    path, detections = results.image, None
+    path, page, found = results.image, index + 1 if pages.is_document else None, None
     try:
-        detections = detector(image)
-        results.write(page, image, detections, wanted)
+        image = pages[index]
+        found = _find(finder, image)
+        results.write(page, image, found, wanted)
     except DamagedModelError:
         raise
-    except NotOursError as error:
-        return Outcome(path, page, detections, str(error))
+    except (NotOursError, FileError) as error:
+        return Outcome(path, page, found, str(error))
     except InputError as error:
-        return Outcome(path, page, None, f"{path}: {error}")
+        return Outcome(path, page, None, f"{place(path, page and f'page {page}')}: {error}")
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:
             raise
-        return Outcome(path, page, detections, f"{path}: its results' names would be too long; shorten its name.")
-    return Outcome(path, page, detections)
+        return Outcome(path, page, found, f"{path}: its results' names would be too long; shorten its name.")
+    return Outcome(path, page, found)
 
 
 class _ImageResults:
@@ -199,22 +257,27 @@ class _ImageResults:
 
     def remove_outdated(self) -> None:
         """Removes the results of an image that was at this path before, which may have had other pages."""
-        for page in itertools.chain([None], itertools.count(1)):
+        has_changed = False
+        for page in (None, *range(1, MAX_PAGES + 1)):
             sources = {name: source for name in self._names(page).values() if (source := self._output.source_of(name))}
-            if page and not sources:
+            # Once the file is known to have changed, the search goes on past a page that could not be read.
+            if page and not sources and not has_changed:
                 return
             for name, source in sources.items():
                 if source != self._source and source["path"] == self._source["path"] and self._output.owns(name):
                     self._output.remove(name)
+                    has_changed = has_changed or bool(page)
 
-    def write(self, page: int | None, image: Image, detections: Detections, wanted: Collection[ResultFile]) -> None:
+    def write(self, page: int | None, image: Image, found: Found, wanted: Collection[ResultFile]) -> None:
         """Writes all of a page's files or none. Any that an earlier run left are renewed too, so that all agree."""
         names = self._names(page)
         present = {file for file, name in names.items() if os.path.lexists(self._output.path / name)}
         files, labels = {*wanted, *present}, FORMATS["labelme"]
         if labels in present and not self._output.owns(names[labels]):
             files.remove(labels)
-        result = Result(self.image, self._path_from(self._output.path / self._folder), page, image, detections)
+        if found.text is None:  # The page's text is still its text, whatever the boxes.
+            files.discard(FORMATS["text"])
+        result = Result(self.image, self._path_from(self._output.path / self._folder), page, image, found)
         contents = {name: file.content(result) for file, name in names.items() if file in files}
         # Another thread's image may be named like this page.
         with self._lock:
@@ -253,12 +316,12 @@ def _result_folders(inputs: Sequence[PathLike], out: Path) -> dict[Path, Path]:
     for given in map(Path, inputs):
         if not given.exists():
             raise InputError(f"{given}: no such file or folder.")
-        images = find_images(given) if given.is_dir() else [given]
+        images = find_images(given, pdfs=True) if given.is_dir() else [given]
         if not images:
-            raise InputError(f"{given}: holds no image, such as a .jpg, .png or .tif file.")
+            raise InputError(f"{given}: holds no image or document, such as a .jpg, .png, .tif or .pdf file.")
         for image in images:
             folder = image.parent.relative_to(given) if given.is_dir() else Path()
-            result = out / folder / FORMATS["icdar"].name.format(image.stem)
+            result = out / folder / FORMATS["icdar"].name.format(stem_of(image, 1 if is_pdf(image) else None))
             # Letter case does not tell files apart on Windows and macOS.
             rival = claimed.setdefault(str(result).casefold(), image)
             if real_path(rival) != real_path(image):

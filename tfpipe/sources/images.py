@@ -1,19 +1,21 @@
-"""Image files to the picture that a viewer shows: upright, RGB, 8 bits, and with nothing transparent."""
+"""Image files and documents to the pictures that a viewer shows: upright, RGB, 8 bits, and with nothing transparent."""
 
 import contextlib
+import functools
 import io
 import logging
 import os
 import re
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, overload
 
 import cv2
 import numpy as np
 import PIL.Image
 import simplejpeg
+from numpy.typing import ArrayLike
 from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 from PIL.ImageFile import ImageFile
 
@@ -21,14 +23,16 @@ from tfpipe._common.files import PathLike, list_files
 from tfpipe._common.output_folder import check_output, write_output
 from tfpipe.east.types import Image
 from tfpipe.errors import InputError
-from tfpipe.sources.problems import MAX_PIXELS, FileError
+from tfpipe.sources.problems import MAX_PIXELS, FileError, check_page_count, file_name
 from tfpipe.sources.sample import Sample
 
 _logger = logging.getLogger(__name__)
 
+ImageLike = PathLike | bytes | PIL.Image.Image | ArrayLike
+PDF_DPI = 150
 PICTURE_SUFFIX, CROPS_SUFFIX = ".boxes.jpg", ".crops"
 _UNREAD_SUFFIXES = frozenset(
-    {".heic", ".heif", ".jxl", ".dng", ".pdf", ".eps", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".mpg", ".webm", ".wmv"}
+    {".heic", ".heif", ".jxl", ".dng", ".eps", ".svg", ".avi", ".mkv", ".mov", ".mp4", ".mpg", ".webm", ".wmv"}
 )
 # Pillow knows these by their header, but has no decoder for them or runs another program.
 _NOT_DECODED = frozenset({"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"})
@@ -42,9 +46,9 @@ _NOT_PICTURES = {
     rb".{4}ftypavi": "is damaged or cut short; copy it again or remove it.",
     rb".{4}ftyp(hei|hev|m[is]f1)": "is a HEIF image, which is not read; convert it to JPEG.",
     rb"RIFF.{4}AVI |.{4}(ftyp|moov)|\x1aE\xdf\xa3|\0\0\1[\xba\xb3]|FLV\1|0&\xb2u": (
-        "is a video, not an image; save its frames as images."
+        "is a video, not an image; save its frames as images, or pass them to a `Detector`."
     ),
-    rb"%PDF": "is a PDF, not an image; save its pages as images.",
+    rb"%PDF": "is a PDF, where one image is needed; `tfpipe detect` and `read_pages` take NAME.pdf.",
     rb"\Z": "is empty; replace it.",
     rb"": "is not a JPEG, PNG or other image that Pillow reads; convert or replace it.",
 }
@@ -77,23 +81,73 @@ class Header(NamedTuple):
 
 
 def read_image(source: PathLike | bytes) -> Image:
-    """A file or its content -> [height, width, 3]; of an animation, the first frame. See `read_pages` for TIFFs."""
+    """A file or its content -> [height, width, 3]; of an animation, the first frame. `read_pages` takes documents."""
     with _opened(source) as (picture, file):
         return _decode(picture, file)
 
 
-def read_pages(source: PathLike | bytes) -> Iterator[Image]:
-    """Each page of a TIFF, decoded in its turn. Any other image is one page."""
+def as_image(image: ImageLike) -> Image:
+    """A path, a file's content, a Pillow image, or uint8 pixels in RGB, RGBA or grey -> [height, width, 3]."""
+    if isinstance(image, str | bytes | os.PathLike):
+        return read_image(image)
+    pixels = as_rgb(image) if isinstance(image, PIL.Image.Image) else np.asarray(image)
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            f"the image is {pixels.dtype} {list(pixels.shape)}; it must be uint8 [height, width, 3] in RGB, "
+            "a path, or a file's bytes, and one image at a time."
+        )
+    if pixels.shape[2:] == (3,):
+        return pixels
+    return as_rgb(PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+
+
+class Pages(Sequence[Image]):
+    """A document's pages. Each is decoded when it is asked for and is not kept, so threads may share them."""
+
+    def __init__(self, decode: Callable[[int], Image], places: Sequence[int], is_document: bool) -> None:
+        self._decode, self._places = decode, places
+        self.is_document = is_document
+        """A PDF or a TIFF of several pages, as against one image."""
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, index: int) -> Image: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Pages": ...
+    def __getitem__(self, index: int | slice) -> "Image | Pages":
+        if isinstance(index, slice):
+            return Pages(self._decode, self._places[index], self.is_document)
+        return self._decode(self._places[index])
+
+
+def read_pages(source: PathLike | bytes, *, dpi: float = PDF_DPI) -> Pages:
+    """The pages of a PDF, drawn at `dpi`, or of a TIFF. Any other image is one page."""
+    check_dpi(dpi)
+    source = source if isinstance(source, bytes) else Path(source)
+    if source.startswith(b"%PDF") if isinstance(source, bytes) else is_pdf(source):
+        from tfpipe.sources import pdf_file  # PDFium takes a while to load, and most runs never need it.
+
+        with pdf_file.opened(source) as (_, count):
+            return Pages(functools.partial(pdf_file.draw_page, source, dpi=dpi), range(1, count + 1), True)
+    with _opened(source, may_have_pages=True) as (picture, _):
+        frames = _page_frames(picture)
+    check_page_count(file_name(source), len(frames))
+    return Pages(functools.partial(_read_frame, source), frames, len(frames) > 1)
+
+
+def check_dpi(dpi: float) -> None:
+    if not 10 <= dpi <= 1200:
+        raise InputError(f"dpi is {dpi:g}; it must be from 10 to 1200.")
+
+
+def _read_frame(source: Path | bytes, frame: int) -> Image:
     with _opened(source, may_have_pages=True) as (picture, file):
-        for frame in _page_frames(picture):
+        if frame:
             picture.seek(frame)
             _check_pixels(picture)
-            yield _decode(picture, file)
-
-
-def page_count(source: PathLike | bytes) -> int:
-    with _opened(source, may_have_pages=True) as (picture, _):
-        return len(_page_frames(picture))
+        return _decode(picture, file)
 
 
 def image_size(source: PathLike | bytes) -> tuple[int, int]:
@@ -125,12 +179,17 @@ def storable_bytes(source: PathLike | bytes) -> bytes:
         return encode_image(_decode(picture, file), ".jpg" if picture.format == "JPEG" else ".png", 95, *_FULL_COLOUR)
 
 
-def find_images(folder: PathLike) -> list[Path]:
+def find_images(folder: PathLike, *, pdfs: bool = False) -> list[Path]:
     """The images in a folder and below it, in natural order. Hidden files and folders are left out."""
     files = list_files(folder)
-    if unread := [path for path in files if path.suffix.lower() in _UNREAD_SUFFIXES]:
+    unread_suffixes = _UNREAD_SUFFIXES if pdfs else _UNREAD_SUFFIXES | {".pdf"}
+    if unread := [path for path in files if path.suffix.lower() in unread_suffixes]:
         _logger.warning("left out %d in a format that is not read, such as %s; convert them.", len(unread), unread[0])
-    return [path for path in files if is_image(path)]
+    return [path for path in files if is_image(path) or (pdfs and is_pdf(path))]
+
+
+def is_pdf(path: Path) -> bool:
+    return path.suffix.lower() == ".pdf"
 
 
 def is_image(path: Path) -> bool:
@@ -142,7 +201,7 @@ def is_image(path: Path) -> bool:
 @contextlib.contextmanager
 def _opened(source: PathLike | bytes, may_have_pages: bool = False) -> Iterator[tuple[ImageFile, IO[bytes]]]:
     """The parsed header and its file. Whatever a decoder raises inside the block becomes an `InputError`."""
-    name = "image data" if isinstance(source, bytes) else os.fspath(source)
+    name = file_name(source)
     try:
         file: IO[bytes] = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
     except OSError as error:

@@ -1,5 +1,6 @@
 """What can be wrong with labels and where, and the limits past which input is refused."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -32,7 +33,9 @@ MAX_IMAGE_LABEL_BYTES = 32 * 2**20
 MAX_LABEL_BYTES = 512 * 2**20
 """A file that labels a whole data set, or that embeds its image."""
 
-MAX_PDF_PAGES = 2_000
+MAX_PAGES = 2_000
+"""In one PDF or TIFF."""
+
 MAX_PDF_CHARACTERS = 250_000
 """On one page."""
 
@@ -73,6 +76,16 @@ class FileError(InputError):
     def __reduce__(self) -> tuple[type["FileError"], tuple[str, str, Where, str]]:
         """Worker processes send their errors home by pickle."""
         return FileError, (self.problem.kind, self.problem.file, self.problem.where, self.problem.message)
+
+
+def file_name(source: PathLike | bytes) -> str:
+    """What a message calls a file that may have been given by its content."""
+    return "image data" if isinstance(source, bytes) else os.fspath(source)
+
+
+def check_page_count(file: PathLike, count: int) -> None:
+    if count > MAX_PAGES:
+        raise FileError("over-limit", file, None, f"has {count:,} pages, over the limit of {MAX_PAGES:,}; split it.")
 
 
 def error(kind: str, file: PathLike, where: Where, message: str) -> Problem:

@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import math
 import re
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -20,8 +19,10 @@ import shapely
 from numpy.typing import NDArray
 
 from tfpipe.east.types import Image
+from tfpipe.sources.images import PDF_DPI
 from tfpipe.sources.parsing.page import Page, Shape
-from tfpipe.sources.problems import MAX_PDF_CHARACTERS, MAX_PDF_PAGE_PIXELS, MAX_PDF_PAGES, FileError, error, warning
+from tfpipe.sources.pdf_file import draw, opened, sheet_of
+from tfpipe.sources.problems import MAX_PDF_CHARACTERS, FileError, error, warning
 
 Doubles: TypeAlias = NDArray[np.float64]
 
@@ -34,15 +35,11 @@ _FLAT_CAPITALS = list("BDEFHIKLMNPRTUVWXYZ")
 _LEADER = re.compile(r"[.·…‥․]{3,}|…{2,}|_{2,}|-{3,}")  # noqa: RUF001
 _LEADER_SIGNS = list("._·…")
 _SQUARE = np.array([(-0.5, 0.5), (0.5, 0.5), (0.5, -0.5), (-0.5, -0.5)])
-_PIXELS_A_POINT = 150 / 72
 _SMALL_PNG = (cv2.IMWRITE_PNG_COMPRESSION, 3, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE)
 _PICTURE_FONT = re.compile(rb"(?i)bar.?code|[23].?of.?[59]|code.?(39|93|128)|idautomation|dings|dingbat")
 _LEAST_CONTRAST = 16
 _LEAST_REGION_PX = 5
 _LEAST_SEGMENTS_A_LETTER = 8
-
-# PDFium must not be entered from two threads at once, even for different documents.
-_PDFIUM = threading.RLock()
 
 
 class Characters(NamedTuple):
@@ -159,39 +156,15 @@ def _joined(letters: NDArray[np.str_]) -> str:
 
 
 def read(file: Path) -> Iterator[Page]:
-    with _opened(file) as (document, count):
-        if count > MAX_PDF_PAGES:
-            message = f"has {count:,} pages, over the limit of {MAX_PDF_PAGES:,}; split it."
-            raise FileError("over-limit", file, None, message)
+    with opened(file) as (document, count):
         for number in range(1, count + 1):
             page = Page(file, f"page {number}", f"{file.stem}-page{number}.png")
             try:
-                with _PDFIUM, contextlib.closing(document[number - 1]) as sheet:
+                with sheet_of(document, number, str(file)) as sheet:
                     _read_page(page, sheet)
-            except pdfium.PdfiumError:
-                page.problems.append(error("syntax", file, page.where, "is damaged; copy or export the PDF again."))
+            except FileError as failure:
+                page.problems.append(failure.problem)
             yield page
-
-
-@contextlib.contextmanager
-def _opened(file: Path) -> Iterator[tuple[pdfium.PdfDocument, int]]:
-    """The document and its number of pages."""
-    with contextlib.ExitStack() as stack:
-        try:
-            with _PDFIUM:
-                document = pdfium.PdfDocument(stack.enter_context(file.open("rb")))
-                count = len(document)
-        except OSError as failure:
-            raise FileError("unreadable-file", file, None, f"cannot be opened ({failure.strerror}).") from None
-        except pdfium.PdfiumError as failure:
-            if failure.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-                raise FileError("unreadable-file", file, None, "is encrypted; save it without a password.") from None
-            raise FileError("syntax", file, None, "is damaged, or is no PDF; copy or export it again.") from None
-        try:
-            yield document, count
-        finally:
-            with _PDFIUM:
-                document.close()
 
 
 def _read_page(page: Page, sheet: pdfium.PdfPage) -> None:
@@ -201,9 +174,8 @@ def _read_page(page: Page, sheet: pdfium.PdfPage) -> None:
             page.problems.append(error("over-limit", page.file, page.where, message))
             return
         words = find_words(_characters(layer))
-    scale = min(_PIXELS_A_POINT, math.sqrt(MAX_PDF_PAGE_PIXELS / math.prod(sheet.get_size())))
-    image = _draw(sheet, scale)
-    to_pixels, ink = _to_pixels(sheet, image), _ink_of_text(sheet, scale, image)
+    image = _draw(sheet)
+    to_pixels, ink = _to_pixels(sheet, image), _ink_of_text(sheet, image)
     words = [word for word in words if _shows(_moved(word.ink, to_pixels), ink)]
     quads = _moved(np.reshape([word.box for word in words], (-1, 4, 2)), to_pixels)
     centres = shapely.STRtree(shapely.points(quads.mean(axis=1)))
@@ -261,17 +233,16 @@ def _letter(code: int, in_picture_font: bool) -> str:
     return "-" if code == 2 else chr(code)
 
 
-def _draw(sheet: pdfium.PdfPage, scale: float) -> Image:
+def _draw(sheet: pdfium.PdfPage) -> Image:
     """Without comments and form fields, whose text is not in the text layer."""
-    with contextlib.closing(sheet.render(scale, draw_annots=False, rev_byteorder=True)) as bitmap:
-        return bitmap.to_numpy()[..., :3].copy()
+    return draw(sheet, PDF_DPI, annotations=False)
 
 
-def _ink_of_text(sheet: pdfium.PdfPage, scale: float, image: Image) -> Image:
+def _ink_of_text(sheet: pdfium.PdfPage, image: Image) -> Image:
     """[height, width]: how much each pixel changes when the text is taken away, which hidden text never does."""
     for text in sheet.get_objects([raw.FPDF_PAGEOBJ_TEXT]):
         raw.FPDFPageObj_SetIsActive(text, False)
-    return np.asarray(cv2.cvtColor(cv2.absdiff(image, _draw(sheet, scale)), cv2.COLOR_RGB2GRAY), np.uint8)
+    return np.asarray(cv2.cvtColor(cv2.absdiff(image, _draw(sheet)), cv2.COLOR_RGB2GRAY), np.uint8)
 
 
 def _shows(quad: Doubles, ink: Image) -> bool:
