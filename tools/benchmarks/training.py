@@ -1,6 +1,6 @@
-"""The Estimator beside Keras on the usual tf.data recipe, with the same network, optimizer and records."""
+"""The Estimator beside Keras, with the same reader, network, optimizer, metrics, precision and oneDNN setting."""
 
-import os
+import functools
 import queue
 import threading
 from collections.abc import Callable
@@ -23,28 +23,11 @@ def make_task(shards: Path, batch_size: int) -> tuple[Any, Any]:
     return task_class(recipe, {records: 1.0}, records[: 2 * batch_size]), recipe
 
 
-def _usual_input(shards: Path, batch_size: int) -> Any:
-    """As the tf.data guide has it: interleave the files, shuffle, parse one by one, batch, prefetch."""
-    from tfpipe.frameworks import tf
-    from tfpipe.pipeline.tf.parse import parse
-    from tfpipe.tasks.east.dataset import images_and_maps
-    from tfpipe.tasks.east.tf_decoding import stored_batch
-    from tfpipe.tasks.east.transforms import MAP_FEATURES
-
-    def parse_row(payload: Any) -> Any:
-        features = {"features": tf.io.FixedLenFeature([250], tf.float32), "label": tf.io.FixedLenFeature([], tf.int64)}
-        row = tf.io.parse_single_example(payload, features)
-        return row["features"], row["label"]
-
-    def parse_crop(payload: Any) -> Any:
-        one = parse(payload[None], {name: records.features[name] for name in MAP_FEATURES})
-        return tf.nest.map_structure(lambda part: part[0], images_and_maps(stored_batch(one, "RBOX")))
-
-    records, auto = tfpipe.Records(shards), tf.data.AUTOTUNE
-    files = tf.data.Dataset.list_files(str(shards / "*.tfrecords"))
-    payloads = files.interleave(tf.data.TFRecordDataset, num_parallel_calls=auto).shuffle(1000).repeat()
-    parse_one = parse_crop if records.metadata["task"] == "east" else parse_row
-    return payloads.map(parse_one, auto).batch(batch_size, True).prefetch(auto)
+def _model_with_metrics(task: Any, metrics: list[str], steps_per_execution: int = 1) -> Any:
+    model = task.model_fn()
+    if metrics:
+        model.compile(model.optimizer, model.loss, metrics=metrics, steps_per_execution=steps_per_execution)
+    return model
 
 
 def _between_ticks(train: Callable[[Callable[[], None]], object], records: int) -> Work:
@@ -62,7 +45,7 @@ def _between_ticks(train: Callable[[Callable[[], None]], object], records: int) 
     return ticks.get
 
 
-def with_estimator(shards: Path, batch_size: int, steps: int) -> Work:
+def with_estimator(shards: Path, batch_size: int, steps: int, metrics: list[str]) -> Work:
     from tfpipe.estimator import Estimator, Hook, Run, RunConfig
 
     task, recipe = make_task(shards, batch_size)
@@ -73,30 +56,29 @@ def with_estimator(shards: Path, batch_size: int, steps: int) -> Work:
                 if run.step % steps == 0:
                     tick()
 
-        config = RunConfig("run", step=recipe.step, schedule=recipe.schedule)
-        Estimator(task.model_fn, config=config).train(task.train_input, [Clock()], max_steps=10**9)
+        model_fn = functools.partial(_model_with_metrics, task, metrics)
+        Estimator(model_fn, "run", RunConfig(step=recipe.step)).train(task.train_input, [Clock()])
 
     return _between_ticks(train, steps * batch_size)
 
 
-def with_fit(shards: Path, batch_size: int, steps: int, is_tuned: bool = False) -> Work:
-    """Tuned, it is also given oneDNN and the precision that the Estimator would choose."""
-    if not is_tuned:
-        os.environ["TF_ENABLE_ONEDNN_OPTS"] = ""  # An empty value leaves the choice to TensorFlow.
+def with_fit(shards: Path, batch_size: int, steps: int, metrics: list[str], steps_per_execution: int = 1) -> Work:
     from tfpipe.estimator.backends import hardware
-    from tfpipe.frameworks import keras
+    from tfpipe.estimator.models import gains_from_mixed_precision
+    from tfpipe.frameworks import keras, tf
 
     task, recipe = make_task(shards, batch_size)
 
     def train(tick: Callable[[], None]) -> None:
-        if is_tuned:
-            keras.config.set_dtype_policy(hardware.mixed_precision() or "float32")
-        model = task.model_fn()
+        if (mixed := hardware.mixed_precision()) and gains_from_mixed_precision(task.model_fn()):
+            keras.config.set_dtype_policy(mixed)
+        model = _model_with_metrics(task, metrics, steps_per_execution)
         model.optimizer.global_clipnorm = recipe.step.clip_norm or None
         model.optimizer.use_ema = bool(recipe.step.moving_average)
         # By the epoch: a callback on each batch would slow `fit` down.
         clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: tick())
-        data = _usual_input(shards, batch_size)
+        data = task.train_input((0, 1), 0)
+        data = data if isinstance(data, tf.data.Dataset) else (batch for batch in data)
         model.fit(data, epochs=10**6, steps_per_epoch=steps, callbacks=[clock], verbose=0, shuffle=False)
 
     return _between_ticks(train, steps * batch_size)
@@ -105,34 +87,31 @@ def with_fit(shards: Path, batch_size: int, steps: int, is_tuned: bool = False) 
 def after_training(shards: Path, method: str, by_keras: bool = False) -> Work:
     """`evaluate` or `predict` over a whole data set."""
     task, _ = make_task(shards, 256)
-    records = len(tfpipe.Records(shards))
+    records, model_fn = len(tfpipe.Records(shards)), functools.partial(_model_with_metrics, task, ["accuracy"])
+    data = tfpipe.read(shards, 256, tf_map=lambda batch: (batch["features"], batch["label"]))
     if by_keras:
-        call, data = getattr(task.model_fn(), method), _usual_input(shards, 256).take(records // 256)
+        call = getattr(model_fn(), method)
         return lambda: records * (call(data, verbose=0) is not None)
-    estimator = tfpipe.estimator.Estimator(task.model_fn, "run").train(task.train_input, max_steps=1)
-
-    def input_fn() -> Any:
-        return tfpipe.read(shards, 256, tf_map=lambda batch: (batch["features"], batch["label"]))
-
+    estimator = tfpipe.estimator.Estimator(model_fn, "run").train(task.train_input, max_steps=1)
     if method == "evaluate":
-        return lambda: records * bool(estimator.evaluate(input_fn))
-    return lambda: sum(1 for _ in estimator.predict(input_fn))
+        return lambda: records * bool(estimator.evaluate(lambda: data))
+    return lambda: sum(map(len, estimator.predict(lambda: data, yield_single_examples=False)))
 
 
-_ROWS, _CROPS = (numpy_task / "train", 256, 200), (small_crop_shards, 8, 5)
+_ROWS, _CROPS = (numpy_task / "train", 256, 500, ["accuracy"]), (small_crop_shards, 8, 3, [])
 TABLES = [
     Table(
-        "Training a dense net, batches of 256",
-        [Call("`Estimator.train`", with_estimator, *_ROWS), Call("Keras `fit`", with_fit, *_ROWS, peer="keras")],
+        "Training a dense net with its accuracy, batches of 256",
+        [
+            Call("`Estimator.train`", with_estimator, *_ROWS),
+            Call("Keras `fit`", with_fit, *_ROWS, peer="keras"),
+            Call("Keras `fit`, `steps_per_execution=50`", with_fit, *_ROWS, 50, peer="keras"),
+        ],
         "Records",
     ),
     Table(
         "Training ResNet-18 EAST, batches of eight 256 px crops",
-        [
-            Call("`Estimator.train`", with_estimator, *_CROPS),
-            Call("Keras `fit`", with_fit, *_CROPS, peer="keras"),
-            Call("Keras `fit`, given oneDNN and bfloat16", with_fit, *_CROPS, True, peer="keras"),
-        ],
+        [Call("`Estimator.train`", with_estimator, *_CROPS), Call("Keras `fit`", with_fit, *_CROPS, peer="keras")],
         "Records",
     ),
     *(
