@@ -18,6 +18,9 @@ _TENSORFLOW_ENVIRONMENT = {
     # Off by default on AMD processors, where it trains about 1.5 times as fast.
     "TF_ENABLE_ONEDNN_OPTS": "1",
 }
+# Or TensorFlow takes all of a GPU's memory at once, and JAX three quarters. Each reads its own when it first uses the
+# GPU, so they also work on a library that the user has imported already.
+_GPU_MEMORY_GROWTH = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _LIBRARIES = {
     "tf": ("tensorflow", _TENSORFLOW_ENVIRONMENT),
     "keras": ("keras", _TENSORFLOW_ENVIRONMENT),
@@ -33,11 +36,10 @@ def __getattr__(name: str) -> Any:
 
 
 def _load(library: str, environment: dict[str, str]) -> ModuleType:
-    if library in sys.modules:
-        return importlib.import_module(library)
-    for variable, value in environment.items():
+    is_new = library not in sys.modules
+    for variable, value in (_GPU_MEMORY_GROWTH | (environment if is_new else {})).items():
         os.environ.setdefault(variable, value)
-    quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+    quiet = is_new and os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
     with native_stderr_held() if quiet else contextlib.nullcontext():
         return importlib.import_module(library)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 import tfpipe
 from tests.estimator import toys
-from tfpipe.estimator import Estimator, EvalSpec, RunConfig, StepSettings, TrainSpec, train_and_evaluate
+from tfpipe.estimator import Estimator, EvalSpec, Hook, RunConfig, StepSettings, TrainSpec, train_and_evaluate
 from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.workers import own_shard
 from tfpipe.frameworks import keras
@@ -33,7 +33,11 @@ def synchronised(params):
         keras.layers.BatchNormalization(synchronized=keras.backend.backend() != "jax")(hidden)
     )
     model = HandWrittenLoss(inputs, outputs) if params["loss"] == "own" else keras.Model(inputs, outputs)
-    model.compile(keras.optimizers.SGD(0.1, momentum=0.9), None if params["loss"] == "own" else "mse")
+    model.compile(
+        keras.optimizers.SGD(0.1, momentum=0.9),
+        None if params["loss"] == "own" else "mse",
+        metrics=[keras.metrics.RootMeanSquaredError(name="rmse")],
+    )
     return model
 
 
@@ -43,7 +47,12 @@ def train_on_eight_a_step(folder, loss, replicas=1, strategy=None):
     size = 8 // step.accumulate // replicas
     config = RunConfig(step=step, train_distribute=strategy)
     estimator = Estimator(synchronised, Path(folder, loss), config, {"loss": loss})
-    return estimator.train(lambda: [toys.rows(start, size) for start in range(0, 40, size)])
+    hooks = [
+        keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2),
+        keras.callbacks.CSVLogger(Path(folder, loss, "log.csv"), append=True),
+        keras.callbacks.ModelCheckpoint(Path(folder, loss, "last.keras")),
+    ]
+    return estimator.train(lambda: [toys.rows(start, size) for start in range(0, 40, size)], hooks)
 
 
 def evaluate_shards(estimator, data):
@@ -129,11 +138,22 @@ def on_jax(folder):
     Path(folder, "metrics.json").write_text(json.dumps(metrics))
 
 
+class Meddling(Hook):
+    """It keeps the model from the start, as a callback does."""
+
+    def begin(self, run):
+        self._model = run.model
+
+    def after_step(self, run):
+        self._model.optimizer.learning_rate = 0.1 / (run.step + 1)
+        self._model.weights[0].assign(self._model.weights[0].numpy() * 0.9)
+
+
 def train_past_a_bad_batch(model_dir, start):
     batches = [toys.rows(first, 4) for first in range(0, 32, 4)]
     batches[2][0][0] = np.nan
     config = RunConfig(step=StepSettings(accumulate=2, clip_norm=0.5, moving_average=0.8))
-    Estimator(synchronised, model_dir, config, {"loss": "keras"}, start).train(lambda: batches)
+    Estimator(synchronised, model_dir, config, {"loss": "keras"}, start).train(lambda: batches, [Meddling()])
 
 
 def convolve_one_row(model_dir):

@@ -126,24 +126,8 @@ def test_a_decision_without_its_metric_is_an_error(tmp_path):
         run(estimator, [1], 2, hooks)
 
 
-class Clock:
-    """Moves only when a batch is read."""
-
-    seconds = 0.0
-
-    def monotonic(self):
-        return self.seconds
-
-    perf_counter = monotonic
-
-    def ticking(self, batches, seconds):
-        for batch in batches:
-            self.seconds += seconds
-            yield batch
-
-
 def test_timed_steps_fill_the_minutes_and_leave_no_trace(unbroken, tmp_path, monkeypatch):
-    monkeypatch.setattr(time_budget, "time", clock := Clock())
+    monkeypatch.setattr(time_budget, "time", clock := toys.Clock())
     estimator = Estimator(toys.stateful, tmp_path, toys.EVERYTHING)
     eval_spec = EvalSpec(lambda: clock.ticking(toys.held_out(), 5), every_steps=50)
     for evaluations in (None, 6):

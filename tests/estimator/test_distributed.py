@@ -33,12 +33,20 @@ def one(tmp_path_factory):
     return folder
 
 
+def assert_same_figures(*runs):
+    """In the run's own log, and in the one row that a `CSVLogger` wrote."""
+    lines = [toys.logged_metrics(run, "train")[0] for run in runs]
+    for name in ("loss", "rmse", "learning_rate"):
+        assert lines[0][name] == pytest.approx(lines[1][name])
+    np.testing.assert_allclose(
+        *(np.loadtxt(run / "log.csv", delimiter=",", skiprows=1, usecols=range(4)) for run in runs), 1e-5
+    )
+
+
 @pytest.mark.parametrize("loss", ["keras", "own"])
 def test_two_workers_match_one_on_the_same_records(two, one, loss):
     toys.assert_close(toys.saved(two / loss), toys.saved(one / loss), 1e-5)
-    assert toys.logged_metrics(two / loss, "train")[0]["loss"] == pytest.approx(
-        toys.logged_metrics(one / loss, "train")[0]["loss"]
-    )
+    assert_same_figures(two / loss, one / loss)
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +59,7 @@ def two_devices(tmp_path_factory):
 def test_two_devices_match_one_on_the_same_records(one, two_devices):
     for loss in ("keras", "own"):
         toys.assert_close(toys.saved(two_devices / loss), toys.saved(one / loss), 1e-5)
+        assert_same_figures(two_devices / loss, one / loss)
 
 
 @pytest.mark.parametrize("scaled", ["losses", "gradients"])

@@ -217,5 +217,5 @@ def test_current_follows_the_best_in_a_copy_that_made_a_folder_of_the_link(tmp_p
 def test_a_url_never_becomes_a_local_folder(linear, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="URL"):
-        linear.train(toys.held_out).export_saved_model("s3://bucket/export")
+        linear.train(toys.held_out).export_saved_model("ftp://host/export")
     assert not list(tmp_path.iterdir())

@@ -48,6 +48,12 @@ def test_a_run_leaves_its_curves_and_memory_readings(unbroken):
     assert (unbroken / "memory.jsonl").stat().st_size
 
 
+def test_the_leak_watch_can_be_turned_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(monitor, "Watcher", toys.crash)
+    assert Estimator(toys.linear, tmp_path, RunConfig(watch_memory=False)).train(toys.held_out).global_step == 2
+    assert not (tmp_path / "memory.jsonl").exists()
+
+
 def test_progress_lines_give_loss_speed_wait_memory_and_time_left(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     monkeypatch.setattr(monitor, "_SECONDS_BETWEEN_NOTES", 0)

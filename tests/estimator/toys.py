@@ -100,6 +100,22 @@ class AtStep(Hook):
             self._action()
 
 
+class Clock:
+    """Moves only when a batch is read."""
+
+    seconds = 0.0
+
+    def monotonic(self):
+        return self.seconds
+
+    perf_counter = monotonic
+
+    def ticking(self, batches, seconds):
+        for batch in batches:
+            self.seconds += seconds
+            yield batch
+
+
 class ForkedJob:
     """As `start_job`, but forked from a server that has imported TensorFlow, which spares each job those seconds."""
 

@@ -1,9 +1,11 @@
+from . import export as export
 from .config import EvalSpec as EvalSpec
 from .config import OptimizerSettings as OptimizerSettings
 from .config import RunConfig as RunConfig
 from .config import Schedule as Schedule
 from .config import StepSettings as StepSettings
 from .config import TrainSpec as TrainSpec
+from .config import WarmStartSettings as WarmStartSettings
 from .estimator import Estimator as Estimator
 from .estimator import steps_in_minutes as steps_in_minutes
 from .estimator import train_and_evaluate as train_and_evaluate
@@ -16,5 +18,6 @@ from .hooks import Run as Run
 from .hooks import stop_if_no_decrease_hook as stop_if_no_decrease_hook
 from .hooks import stop_if_no_increase_hook as stop_if_no_increase_hook
 from .model_dir import lock_model_dir as lock_model_dir
+from .porting import ModeKeys as ModeKeys
 from .workers import TrainingError as TrainingError
 from .workers import is_chief as is_chief

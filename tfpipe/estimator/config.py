@@ -1,9 +1,11 @@
 """The settings of a run: the step, the optimizer, the learning-rate schedule, `RunConfig` and the specs."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from tfpipe._common.files import PathLike
 from tfpipe._common.validation import require, require_choice, require_count, require_positive
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
 ScheduleKind = Literal["cosine", "steps", "plateau", "constant"]
+Hooks: TypeAlias = "Sequence[Hook | keras.callbacks.Callback] | None"
 
 _DEFAULT_CHECKPOINT_SECS = 300
 
@@ -158,25 +161,64 @@ class RunConfig:
         if self.save_checkpoints_steps is not None and self.save_checkpoints_secs is not None:
             raise InputError("both save_checkpoints_steps and save_checkpoints_secs are given; choose one.")
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these settings. One way to space the checkpoints takes the place of the other."""
+        spacings = dict.fromkeys(("save_checkpoints_steps", "save_checkpoints_secs"))
+        if any(changes.get(name) is not None for name in spacings):
+            changes = spacings | changes
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def checkpoint_secs(self) -> float:
+        return _DEFAULT_CHECKPOINT_SECS if self.save_checkpoints_secs is None else self.save_checkpoints_secs
+
     def checkpoint_is_due(self, step: int, seconds_since_last: float) -> bool:
         if self.save_checkpoints_steps:
             return step % self.save_checkpoints_steps == 0
-        seconds = self.save_checkpoints_secs
-        return seconds_since_last >= (_DEFAULT_CHECKPOINT_SECS if seconds is None else seconds)
+        return seconds_since_last >= self.checkpoint_secs
+
+
+@dataclass(frozen=True)
+class WarmStartSettings:
+    """`vars_to_warm_start` is one or more regular expressions for the start of a weight's name, as `base/` is."""
+
+    ckpt_to_initialize_from: PathLike
+    vars_to_warm_start: str | Sequence[str] = ".*"
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            try:
+                re.compile(pattern)
+            except (re.error, TypeError) as error:
+                raise InputError(f"vars_to_warm_start has {pattern!r}; give a regular expression ({error}).") from None
+
+    @property
+    def patterns(self) -> Sequence[str]:
+        chosen = self.vars_to_warm_start
+        return [chosen] if isinstance(chosen, str) or not isinstance(chosen, Sequence) else chosen
 
 
 @dataclass(frozen=True)
 class TrainSpec:
-    """Inputs with the same `input_id` share a position. Without one, an input is known by its first batch."""
+    """Inputs with the same `input_id` share a position. Without one, an input is known by its first batch.
+
+    `class_weight` multiplies each row's loss by the weight of its class, which is 1 where it is not listed.
+    """
 
     input_fn: InputFn
     max_steps: int | None = None
-    hooks: Sequence[Hook] | None = None
+    hooks: Hooks = None
     input_id: str | None = None
+    class_weight: Mapping[int, float] | None = None
 
     def __post_init__(self) -> None:
         _require_function(self.input_fn)
         require_count("max_steps", self.max_steps)
+        if (weights := self.class_weight) is not None:
+            is_sound = isinstance(weights, Mapping) and all(
+                str(number).isdecimal() and 0 <= weight < math.inf for number, weight in weights.items()
+            )
+            require("class_weight", weights, is_sound, "a dict from class numbers to weights, such as {0: 1, 1: 5}")
 
 
 @dataclass(frozen=True)
@@ -184,7 +226,8 @@ class EvalSpec:
     """`metric_fn(predictions, labels)` gives a batch's counts, and `summarize_fn` turns their sums into metrics.
 
     `count_fn(model, shard)` runs the model in its own way and yields more counts, beside `input_fn` or in its place.
-    An evaluation that falls due within `throttle_secs` of the one before is left out. The last step's never is.
+    Without `every_steps`, each routine checkpoint is evaluated. An evaluation that falls due within `throttle_secs` of
+    the one before, or `start_delay_secs` of the call's start, is left out. The last step's never is.
     `at_start` also evaluates the starting weights, as step 0; left out, a warm start's are.
     """
 
@@ -192,18 +235,21 @@ class EvalSpec:
     steps: int | None = None
     name: str | None = None
     exporters: Exporter | Sequence[Exporter] | None = None
-    every_steps: int = 1000
+    every_steps: int | None = None
     throttle_secs: float = 0
     metric_fn: MetricFn | None = None
     summarize_fn: SummarizeFn | None = None
     count_fn: CountFn | None = None
     at_start: bool | None = None
+    hooks: Hooks = None
+    start_delay_secs: float = 0
 
     def __post_init__(self) -> None:
         if self.input_fn is not None or self.count_fn is None:
             _require_function(self.input_fn)
         require_count("steps", self.steps)
         require_count("every_steps", self.every_steps)
+        _require_below(self, math.inf, "start_delay_secs")
         if self.name is not None:
             check_folder_name(self.name)
         names = [exporter.name for exporter in self.all_exporters]

@@ -8,11 +8,12 @@ import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
-from tfpipe._common.files import PathLike, atomic_path, discard, durable_path
+from tfpipe._common.files import PathLike, as_path, atomic_path, discard, durable_path
 from tfpipe._common.output_folder import file_digest, inside
 from tfpipe._common.validation import require, require_choice, require_count
+from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.history import Mode, score
 from tfpipe.estimator.types import (
@@ -21,11 +22,13 @@ from tfpipe.estimator.types import (
 )
 
 if TYPE_CHECKING:
+    from tfpipe.estimator.export import ServingInputReceiverFn
     from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
 
 ExportFn = Callable[..., object]
+Receiver: TypeAlias = "ServingInputReceiverFn | None"
 
 _EVALUATION_FILE = "evaluation.json"
 _ORIGIN_FILE = "origin.json"
@@ -33,7 +36,7 @@ _ORIGIN_FILE = "origin.json"
 
 def latest_export(model_dir: PathLike, name: str) -> Path | None:
     """The newest export of the exporter called `name`. For a `BestExporter` that is the best."""
-    return next(reversed(_exports(Path(model_dir, "export", name))), None)
+    return next(reversed(_exports(as_path(model_dir) / "export" / name)), None)
 
 
 def exported_evaluation(export: Path) -> Metrics:
@@ -47,10 +50,14 @@ def exports_of_other_runs(model_dir: Path, state: State | None) -> list[Path]:
     return [export for export in exports if state is None or _origin(export).get("run_id") != state.run_id]
 
 
-def write_saved_model(model: "keras.Model", folder: Path, inputs: Json = None) -> None:
+def write_saved_model(model: "keras.Model", folder: Path, inputs: Json = None, receiver_fn: Receiver = None) -> None:
     """`inputs`, from a checkpoint, give the signature of a subclassed model, which declares none."""
+    from tfpipe.estimator.export import write_with_receiver
     from tfpipe.estimator.models import symbolic_inputs
 
+    if receiver_fn:
+        write_with_receiver(model, folder, receiver_fn)
+        return
     signature = None if hasattr(model, "inputs") or inputs is None else [symbolic_inputs(inputs)]
     model.export(str(folder), format="tf_saved_model", verbose=False, input_signature=signature)
 
@@ -72,13 +79,24 @@ def check_folder_name(name: str) -> None:
 class Exporter:
     """`export_fn(model, folder)` fills an empty folder from the float32, averaged model; by default a SavedModel.
 
-    It is also given the evaluation's `metrics` if it declares them.
+    It is also given the evaluation's `metrics` if it declares them. A `serving_input_receiver_fn` gives the SavedModel
+    another signature than the model's inputs.
     """
 
-    def __init__(self, name: str, exports_to_keep: int | None, export_fn: ExportFn | None) -> None:
+    def __init__(
+        self, name: str, exports_to_keep: int | None, export_fn: ExportFn | None, receiver_fn: Receiver
+    ) -> None:
         check_folder_name(name)
+        if callable(exports_to_keep):
+            raise InputError(
+                "an exporter's second argument is exports_to_keep; name the function: "
+                f"{type(self).__name__}({name!r}, serving_input_receiver_fn=...)."
+            )
+        if export_fn and receiver_fn:
+            raise InputError("both export_fn and serving_input_receiver_fn are given; choose one.")
         require_count("exports_to_keep", exports_to_keep)
         self.name, self._exports_to_keep, self._export_fn = name, exports_to_keep, export_fn
+        self._receiver_fn = receiver_fn
 
     def export(
         self, model_dir: Path, model: "keras.Model", state: State, metrics: Metrics, is_final: bool
@@ -103,7 +121,8 @@ class Exporter:
         return newest if is_exported or is_new else None
 
     def _fill(self, model: "keras.Model", folder: Path, state: State, metrics: Metrics) -> None:
-        export_fn = self._export_fn or functools.partial(write_saved_model, inputs=state.inputs)
+        saved_model = functools.partial(write_saved_model, inputs=state.inputs, receiver_fn=self._receiver_fn)
+        export_fn = self._export_fn or saved_model
         if "metrics" in inspect.signature(export_fn).parameters:
             export_fn = functools.partial(export_fn, metrics=metrics)
         export_fn(model, folder)
@@ -119,9 +138,14 @@ class LatestExporter(Exporter):
     """Exports after every evaluation."""
 
     def __init__(
-        self, name: str = "latest", exports_to_keep: int | None = 5, *, export_fn: ExportFn | None = None
+        self,
+        name: str = "latest",
+        exports_to_keep: int | None = 5,
+        *,
+        export_fn: ExportFn | None = None,
+        serving_input_receiver_fn: Receiver = None,
     ) -> None:
-        super().__init__(name, exports_to_keep, export_fn)
+        super().__init__(name, exports_to_keep, export_fn, serving_input_receiver_fn)
 
     def _wants(self, before: Metrics | None, metrics: Metrics, is_final: bool) -> bool:
         return True
@@ -131,9 +155,14 @@ class FinalExporter(Exporter):
     """Exports when training ends, by an early stop too."""
 
     def __init__(
-        self, name: str = "final", exports_to_keep: int | None = None, *, export_fn: ExportFn | None = None
+        self,
+        name: str = "final",
+        exports_to_keep: int | None = None,
+        *,
+        export_fn: ExportFn | None = None,
+        serving_input_receiver_fn: Receiver = None,
     ) -> None:
-        super().__init__(name, exports_to_keep, export_fn)
+        super().__init__(name, exports_to_keep, export_fn, serving_input_receiver_fn)
 
     def _wants(self, before: Metrics | None, metrics: Metrics, is_final: bool) -> bool:
         return is_final
@@ -151,8 +180,9 @@ class BestExporter(Exporter):
         metric: str = "loss",
         mode: Mode = "min",
         export_fn: ExportFn | None = None,
+        serving_input_receiver_fn: Receiver = None,
     ) -> None:
-        super().__init__(name, exports_to_keep, export_fn)
+        super().__init__(name, exports_to_keep, export_fn, serving_input_receiver_fn)
         require_choice("mode", mode, Mode)
         self._compare_fn, self._metric, self._mode = compare_fn, metric, mode
 

@@ -4,16 +4,17 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfpipe._common.validation import require_count
 from tfpipe.errors import InputError
 from tfpipe.estimator.history import Mode, improvements
-from tfpipe.estimator.types import (
-    Metrics,
-    Nest,
-)
+from tfpipe.estimator.types import Metrics, Nest
+
+if TYPE_CHECKING:
+    from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
 
@@ -28,10 +29,35 @@ class Run:
     is_evaluated: bool
     predict: Callable[[Nest], Nest]  # one batch of inputs -> NumPy outputs of the averaged float32 model
     write_image: Callable[[str, np.ndarray], None]  # (tag, uint8 RGB) to TensorBoard, on the chief
+    write_scalar: Callable[[str, float], None]  # (tag, value), likewise
+    _lend_model: Callable[[], "keras.Model"]
     step: int
     evaluations: list[Metrics]  # those of earlier calls too, oldest first
-    loss: float | None = None  # of the last step
+    loss: float | None = None  # of the last step, or of the last batch of an evaluation
     stop_requested: bool = False
+    checkpoint_requested: bool = False
+
+    @property
+    def model(self) -> "keras.Model":
+        """The model in training. What a hook does to its weights holds for the next step."""
+        return self._lend_model()
+
+    @property
+    def optimizer(self) -> "keras.Optimizer":
+        return self.model.optimizer
+
+    @property
+    def learning_rate(self) -> float:
+        """Of the last step. Checkpoints keep a value that is set here, and a `Schedule` goes on from it."""
+        return float(np.asarray(self.optimizer.learning_rate))
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.optimizer.learning_rate = rate
+
+    def request_checkpoint(self) -> None:
+        """Has the chief save after this step."""
+        self.checkpoint_requested = True
 
     def request_stop(self) -> None:
         """Ends training on every worker after this step. The last evaluation and the exports still happen."""
@@ -39,7 +65,7 @@ class Run:
 
 
 class Hook:
-    """Override any of these."""
+    """Override any of these. In an `EvalSpec` they span each evaluation, whose batches are the steps."""
 
     def begin(self, run: Run) -> None:
         """Before the first step of a call, a resumed one too."""

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
@@ -105,6 +105,31 @@ def unpack(batch: Nest) -> UnpackedBatch:
         raise InputError(f"a batch has {len(parts)} parts; it must be x, (x, y) or (x, y, sample_weight).")
     padded = [*parts, None, None]
     return padded[0], padded[1], padded[2]
+
+
+def weighed_by_class(batch: UnpackedBatch, class_weight: Mapping[int, float]) -> UnpackedBatch:
+    """Labels are read as Keras reads them: class numbers, or one-hot along a last axis that is longer than 1."""
+    x, y, sample_weight = batch
+    labels = keras.tree.flatten(y)
+    if len(labels) != 1 or y is None:
+        raise InputError("class_weight needs one array of labels; give a sample_weight for each output instead.")
+    classes = np.asarray(labels[0])
+    if classes.ndim > 1 and classes.shape[-1] > 1:
+        if classes.max(initial=0) > 1:
+            raise InputError(
+                f"class_weight takes labels of shape {classes.shape} for one-hot, but they reach {classes.max()}. "
+                "Give class numbers a last axis of 1."
+            )
+        classes = classes.argmax(axis=-1)
+    elif classes.ndim > 1:
+        classes = classes[..., 0]
+    numbers, at = np.unique(np.round(classes.astype(np.float64)), return_inverse=True)
+    weights = np.array([class_weight.get(number, 1) for number in numbers.tolist()], np.float32)[at]
+    if sample_weight is not None:
+        given = np.asarray(keras.tree.flatten(sample_weight)[0], np.float32)
+        # Transposed, so that the two line up by their first axes.
+        weights = (weights.T * (given[..., 0] if given.ndim > weights.ndim else given).T).T
+    return x, y, weights
 
 
 def count_rows(leaves: Sequence[Tensor]) -> int:

@@ -52,6 +52,22 @@ def matched_arrays(checkpoint: Checkpoint, names: dict[str, list[str]]) -> Array
     return matched
 
 
+def saved_weight_names(checkpoint: Checkpoint, names: list[str]) -> list[str]:
+    """What the checkpoint's weights are called in a model with these `names`."""
+    saved = checkpoint.names.get("weights")
+    return names if saved is None or _only_numbers_differ(saved, names) else saved
+
+
+def trains_other_weights(checkpoint: Checkpoint, names: dict[str, list[str]]) -> bool:
+    """Whether layers were frozen or unfrozen since. Where a checkpoint does not list them, its slots show it."""
+    saved = checkpoint.names
+    if not saved:
+        return False
+    renamed = dict(zip(saved["weights"], saved_weight_names(checkpoint, names["weights"]), strict=True))
+    group = "trained" if "trained" in saved else "optimizer"
+    return {renamed[name] for name in saved[group] if name in renamed} != set(names[group]) & set(names["weights"])
+
+
 def _only_numbers_differ(saved: Sequence[str], names: Sequence[str]) -> bool:
     """As where a name is made from a counter, like `forward_lstm_3`. Only their order can match such layers."""
     before, now = ([re.sub(r"[_#]?\d+", "", name) for name in each] for each in (saved, names))

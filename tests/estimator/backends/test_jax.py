@@ -24,6 +24,8 @@ def test_the_step_equals_tensorflows(on_jax, tmp_path):
     assert load_latest(on_jax / "same").state.skipped_steps == 1
     for group in ("weights", "average", "optimizer"):
         toys.assert_close(toys.saved(on_jax / "same", group), toys.saved(tmp_path, group), 1e-5)
+    lines = [toys.logged_metrics(run, "train")[0] for run in (on_jax / "same", tmp_path)]
+    assert (lines[0]["rmse"], lines[0]["learning_rate"]) == pytest.approx((lines[1]["rmse"], 0.025))
 
 
 def test_tensorflow_evaluates_and_trains_on_from_its_checkpoint(on_jax):

@@ -1,11 +1,17 @@
 """What is fast, and what is slow, on the devices at hand."""
 
+import functools
+import logging
 import os
 from pathlib import Path
 
 from tfpipe.frameworks import keras
 
+_logger = logging.getLogger(__name__)
+
 _CPU_INFO = Path("/proc/cpuinfo")
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _BFLOAT16_GPU_GENERATION = 8
 _FLOAT16_GPU_GENERATION = 7
 
@@ -23,6 +29,33 @@ def convolves_one_row_slowly() -> bool:
     """Without AVX-512, oneDNN gives a batch of one to its reference convolution, some 200 times slower."""
     instructions = _onednn_instructions()
     return instructions is not None and "avx512bw" not in instructions and _gpu_generation() is None
+
+
+@functools.cache
+def warn_of_unused_gpu() -> None:
+    """Without its CUDA libraries a framework trains on the CPU, and says so only in a log that tfpipe silences."""
+    if _gpu_generation() is not None or _gpus_are_hidden():
+        return
+    if any(
+        (device / "vendor").read_text().strip() == _NVIDIA and (device / "class").read_text().startswith(_DISPLAY_CLASS)
+        for device in _PCI_DEVICES.glob("*")
+    ):
+        _logger.warning(
+            "this machine has an NVIDIA card, but the run is on the CPU. Install CUDA with `pip install '%s'`, and "
+            "check the driver with `nvidia-smi`. To stay on the CPU without this warning, set CUDA_VISIBLE_DEVICES=-1.",
+            "jax[cuda12]" if keras.config.backend() == "jax" else "tfpipe[gpu]",
+        )
+
+
+def _gpus_are_hidden() -> bool:
+    """By the user's own choice."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return True
+    if keras.config.backend() == "jax":
+        return os.environ.get("JAX_PLATFORMS") == "cpu"
+    from tfpipe.frameworks import tf
+
+    return bool(tf.config.list_physical_devices("GPU"))
 
 
 def _gpu_generation() -> float | None:

@@ -26,6 +26,22 @@ _seed_module = importlib.import_module("keras.src.random.seed_generator")
 _naming = importlib.import_module("keras.src.utils.naming")
 _global_state = importlib.import_module("keras.src.backend.common.global_state")
 
+_CALLBACK_STATE = {
+    keras.callbacks.EarlyStopping: ("wait", "best", "best_epoch", "stopped_epoch", "best_weights"),
+    keras.callbacks.ModelCheckpoint: ("best", "_batches_seen_since_last_saving", "_last_batch_seen"),
+    keras.callbacks.ReduceLROnPlateau: ("wait", "best", "cooldown_counter"),
+    keras.callbacks.TensorBoard: ("_global_train_batch",),
+}
+
+
+def callback_state(callback: keras.callbacks.Callback) -> tuple[str, ...]:
+    """The attributes in which one of Keras's own callbacks keeps what it has seen."""
+    return next((names for kind, names in _CALLBACK_STATE.items() if isinstance(callback, kind)), ())
+
+
+def reads_batch_logs(callback: keras.callbacks.Callback) -> bool:
+    return not all(hasattr(method, "_is_default") for method in (callback.on_batch_end, callback.on_train_batch_end))
+
 
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """The metrics in which Keras keeps each output's loss, where there are several."""
@@ -35,6 +51,12 @@ def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
 def metrics_beside_the_loss(model: keras.Model) -> list[keras.Metric]:
     """Each once, though a layer that is used twice lists its own twice."""
     return list({id(metric): metric for metric in model.metrics if metric is not model._loss_tracker}.values())
+
+
+def has_custom_metrics(model: keras.Model) -> bool:
+    """Whether one keeps its state by other code than Keras's."""
+    metrics = [*model.metrics, *(model._compile_metrics.metrics if model._compile_metrics else ())]
+    return not all(metric.update_state.__module__.startswith("keras.") for metric in metrics)
 
 
 def build_losses_and_metrics(model: keras.Model, batch: UnpackedBatch) -> None:

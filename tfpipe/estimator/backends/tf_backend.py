@@ -11,14 +11,12 @@ from tfpipe.estimator.backends.tf_strategy import Strategy
 from tfpipe.estimator.backends.tf_strategy import connect as connect
 from tfpipe.estimator.inputs import BatchStructure, UnpackedBatch
 from tfpipe.estimator.training.update import Controls, Update
-from tfpipe.estimator.types import (
-    Nest,
-    Tensor,
-)
+from tfpipe.estimator.types import Nest, Tensor
 from tfpipe.estimator.workers import Workers
 from tfpipe.frameworks import keras, tf
 
 _CONTROLS = len(Controls._fields)
+_TENSOR_TYPES = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)
 
 
 def seed_ops(seed: int) -> None:
@@ -128,10 +126,18 @@ def compile_inference(
 def _trace(
     function: Callable[..., Nest], specs: list[tf.TypeSpec], model: keras.Model, use_xla: bool = False
 ) -> Callable[..., Nest]:
-    if not model.run_eagerly:
-        # Keras keeps AutoGraph out of layers anyway, and converting our own code only slows the trace.
-        function = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
-    return lambda *leaves: function(*(leaf if tf.is_tensor(leaf) else tf.constant(leaf) for leaf in leaves))
+    if model.run_eagerly:
+        return lambda *leaves: function(*_tensors(leaves))
+    # Keras keeps AutoGraph out of layers anyway, and converting our own code only slows the trace.
+    traced = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
+    if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
+        return lambda *leaves: traced(*_tensors(leaves))
+    # The public call checks each shape against the signature again, which takes a quarter of a small model's step.
+    return lambda *leaves: traced._call_flat(_tensors(leaves), traced.captured_inputs)
+
+
+def _tensors(leaves: Sequence[Tensor]) -> list[Tensor]:
+    return [leaf if isinstance(leaf, _TENSOR_TYPES) else tf.convert_to_tensor(np.asarray(leaf)) for leaf in leaves]
 
 
 def _specs(structure: BatchStructure, example: list[Tensor]) -> list[tf.TypeSpec]:

@@ -40,7 +40,10 @@ def _mirror_gpus() -> tf.distribute.Strategy:
 
 
 def _join_cluster(timeout_secs: float) -> tf.distribute.Strategy:
-    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs)
+    # Left to choose, TensorFlow sends gradients between machines through gRPC, even from GPUs.
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout_secs, implementation=kind)
     wait_for_workers(*read_cluster(), timeout_secs)
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)

@@ -55,9 +55,14 @@ class Evaluator:
         return (to_numpy(predictions) for _, _, predictions in self._run(self._predict, inputs))
 
     def evaluate(
-        self, spec: EvalSpec, params: Params, workers: Workers, is_called_off: Callable[[], bool] = lambda: False
+        self,
+        spec: EvalSpec,
+        params: Params,
+        workers: Workers,
+        is_called_off: Callable[[], bool] = lambda: False,
+        after_batch: Callable[[float], None] = lambda loss: None,
     ) -> Metrics | None:
-        """None if any worker called it off."""
+        """None if any worker called it off. `after_batch` is given each batch's loss."""
 
         def wanted(items: Iterable[Nest]) -> Iterator[Nest]:
             return itertools.takewhile(lambda _: not is_called_off(), itertools.islice(items, spec.steps))
@@ -74,6 +79,7 @@ class Evaluator:
                     _add(losses, {name: float(loss) * batch_rows for name, loss in batch_losses.items()})
                     if spec.metric_fn:
                         _add(counts, spec.metric_fn(to_numpy(predictions), to_numpy(batch[1])))
+                    after_batch(float(batch_losses["loss"]))
         if spec.count_fn:
             for more in wanted(spec.count_fn(self.model, workers.shard)):
                 _add(counts, more)

@@ -11,7 +11,7 @@ from tfpipe.estimator.backends.backend import backend
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.config import TrainSpec
 from tfpipe.estimator.inputs import BatchStructure, Input, is_ragged, is_sparse, unpack
-from tfpipe.estimator.types import Params, Tensor
+from tfpipe.estimator.types import Nest, Params, Tensor
 from tfpipe.estimator.workers import Workers
 
 _logger = logging.getLogger(__name__)
@@ -68,6 +68,11 @@ class InputOpener:
         input_seed = self._workers.gather(rng.getrandbits(31))[0]
         source = self._open_at(0, input_seed)
         return source, InputPosition(0, self._saved.workers, input_seed, self._fingerprint(source))
+
+    def first_batch(self) -> list[Nest]:
+        """If the input has one."""
+        with self._open_at(0, self._saved.input_seed) as source:
+            return source.peek()
 
     def _open_at(self, start_batch: int, input_seed: int) -> Input:
         backend().seed_ops(input_seed)

@@ -3,6 +3,7 @@
 So one update serves every span of steps that is reported, and a skipped step counts in none.
 """
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +12,11 @@ import numpy as np
 
 from tfpipe.estimator.backends import keras_internals
 from tfpipe.estimator.inputs import UnpackedBatch
+from tfpipe.estimator.models import forward, without_extra_labels
 from tfpipe.estimator.types import Metrics, Nest, Tensor
 from tfpipe.frameworks import keras
+
+_logger = logging.getLogger(__name__)
 
 ops = keras.ops
 
@@ -58,6 +62,26 @@ class TrainingMetrics:
             tracker.reset_state()
             tracker.update_state(loss, sample_weight=ops.shape(keras.tree.flatten(predictions)[0])[0])
         self._model.compute_metrics(x, y, predictions, sample_weight=sample_weight)
+        return self._state()
+
+    def adds_up(self, batch: UnpackedBatch) -> np.ndarray:
+        """For each number of the state, whether a batch that is seen twice doubles it. A running maximum does not."""
+        if not self.size or not keras_internals.has_custom_metrics(self._model):
+            return np.ones(self.size, bool)
+        x, y, sample_weight = without_extra_labels(self._model, batch)
+        states = []
+        with keras.StatelessScope():
+            self.reset()
+            for _ in range(2):
+                self._model.compute_metrics(x, y, forward(self._model, x, training=False), sample_weight=sample_weight)
+                states.append(np.asarray(self._state()))
+        doubles = np.isclose(states[1], 2 * states[0], rtol=1e-3, equal_nan=True)
+        paths = np.repeat([variable.path for variable in self._variables], self._sizes)
+        for path in np.unique(paths[~doubles]):
+            _logger.warning("%s is no sum over batches, so its metric has a value only in evaluations", path)
+        return doubles
+
+    def _state(self) -> Tensor:
         parts = (ops.cast(ops.copy(variable.value), "float32") for variable in self._variables)
         return ops.concatenate([ops.reshape(part, (-1,)) for part in parts])
 

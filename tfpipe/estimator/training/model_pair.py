@@ -2,22 +2,18 @@
 
 import logging
 import random
-from pathlib import Path
 
 from tfpipe.errors import InputError
 from tfpipe.estimator import models
 from tfpipe.estimator.backends import hardware
-from tfpipe.estimator.checkpoints import Checkpoint, load_checkpoint, load_latest
-from tfpipe.estimator.config import RunConfig
+from tfpipe.estimator.checkpoints import Checkpoint
+from tfpipe.estimator.config import RunConfig, WarmStartSettings
 from tfpipe.estimator.inputs import BatchStructure
 from tfpipe.estimator.training.evaluator import Evaluator
 from tfpipe.estimator.training.trainer import Trainer
-from tfpipe.estimator.types import (
-    Json,
-    ModelFn,
-    Params,
-)
-from tfpipe.estimator.variable_names import matched_arrays, names_in
+from tfpipe.estimator.training.warm_start import warm_start
+from tfpipe.estimator.types import Json, ModelFn, Params
+from tfpipe.estimator.variable_names import matched_arrays, names_in, trains_other_weights
 from tfpipe.estimator.workers import Workers
 from tfpipe.frameworks import keras
 
@@ -28,7 +24,12 @@ class ModelPair:
     """Makes each model when it is first needed, and then keeps it with its compiled functions."""
 
     def __init__(
-        self, model_fn: ModelFn, params: Params, config: RunConfig, workers: Workers, warm_start_from: Path | None
+        self,
+        model_fn: ModelFn,
+        params: Params,
+        config: RunConfig,
+        workers: Workers,
+        warm_start_from: WarmStartSettings | None,
     ) -> None:
         self._make = models.ModelMaker(model_fn, params, config.tf_random_seed)
         self._config, self._workers, self._warm_start_from = config, workers, warm_start_from
@@ -40,10 +41,13 @@ class ModelPair:
     def trainer(self, structure: BatchStructure, checkpoint: Checkpoint | None) -> Trainer:
         """At the checkpoint, or else at the first step."""
         inputs = models.describe_inputs(structure)
-        if self._trainer is None or not (checkpoint or self._is_at_start):
+        if self._trainer is None or (
+            trains_other_weights(checkpoint, self._trainer.names) if checkpoint else not self._is_at_start
+        ):
+            hardware.warn_of_unused_gpu()
             model = self._make_for_training(inputs)
             if checkpoint is None and self._warm_start_from:
-                _warm_start(model, self._warm_start_from)
+                warm_start(model, self._warm_start_from)
             seed = self._workers.gather(random.Random(self._config.tf_random_seed).getrandbits(30))[0]
             self._trainer = Trainer(model, structure, self._config, self._workers, seed)
         self._is_at_start = False
@@ -99,22 +103,3 @@ class ModelPair:
 def _load_weights(model: keras.Model, checkpoint: Checkpoint) -> None:
     arrays = models.averaged_weights(matched_arrays(checkpoint, {"weights": names_in(model, model.weights)}))
     models.assign_variables(models.by_position("weights", model.weights), arrays, checkpoint.path)
-
-
-def _warm_start(model: keras.Model, source: Path) -> None:
-    if source.suffix in (".h5", ".keras"):
-        # The file may hold an optimizer's state too, its learning rate included.
-        optimizer, model.optimizer = model.optimizer, None
-        try:
-            model.load_weights(source)
-        except (ValueError, OSError) as error:
-            raise InputError(f"{source}: these weights do not load into the model. {error}") from error
-        model.optimizer = optimizer
-    else:
-        checkpoint = load_latest(source) if source.is_dir() else load_checkpoint(source)
-        if checkpoint is None:
-            raise InputError(
-                f"{source} holds no checkpoint; warm-start from a model folder, a checkpoint or Keras weights."
-            )
-        _load_weights(model, checkpoint)
-    _logger.info("starting from the weights in %s", source)

@@ -17,7 +17,7 @@ from tfpipe.estimator.types import InputFn
 _logger = logging.getLogger(__name__)
 
 Evaluations = int | Callable[[int], int] | None
-"""How many a run has, or that as a function of its steps. None is one each `every_steps` and one at the end."""
+"""How many a run has, or that as a function of its steps. None is those that the `EvalSpec` asks for."""
 
 _WARM_UP_STEPS = 2  # The first steps with new shapes include tracing, during which the input's buffers fill up.
 _LEAST_TIMED_STEPS = 4
@@ -45,7 +45,8 @@ def steps_that_fit(
     elif evaluations or eval_spec is None:
         steps = steps_beside(evaluations or 0)
     else:
-        steps = int((seconds - evaluation_secs) / (step_secs + evaluation_secs / eval_spec.every_steps))
+        every_steps = eval_spec.every_steps or max(job.config.checkpoint_secs / step_secs, 1)
+        steps = int((seconds - evaluation_secs) / (step_secs + evaluation_secs / every_steps))
     steps = job.workers.gather(steps)[0]
     costs = f"a step takes {step_secs:.3g} s and an evaluation {evaluation_secs:.3g} s"
     if steps < 1:

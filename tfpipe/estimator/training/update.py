@@ -64,6 +64,7 @@ class Update:
         self._layer_seeds = [variable for variable in model.variables if id(variable) not in weights]
         self.names = {
             "weights": names_in(model, self._weights),
+            "trained": names_in(model, self.trained),
             "optimizer": slot_names(model, self.optimizer),
             "seeds": ["step", *names_in(model, self._layer_seeds)],
         }
@@ -85,6 +86,11 @@ class Update:
         """After the saved variables were assigned. An error may have left a step's sums half made."""
         self.take_sums()
         self._keep_statistics()
+
+    @property
+    def averaged(self) -> list[tuple[keras.Variable, keras.Variable]]:
+        """Each weight that has an average, and that average."""
+        return [(self._weights[at], average) for at, average in self._averages.items()]
 
     def _keep_statistics(self) -> None:
         for kept, weight in zip(self._last_good_statistics, self.statistics, strict=True):
@@ -130,9 +136,9 @@ class Update:
             gradients = [gradient + self._noise(gradient, controls.noise) for gradient in gradients]
         self.optimizer.apply(gradients, self.trained)
         self._keep_statistics()
-        for at, average in self._averages.items():
+        for weight, average in self.averaged:
             share = ops.cast(1 - controls.average_decay, average.dtype)
-            average.assign(average.value + share * (self._weights[at].value - average.value))
+            average.assign(average.value + share * (weight.value - average.value))
 
     def skip(self) -> None:
         """A non-finite batch has already spoilt BatchNorm's statistics on its way forward."""
