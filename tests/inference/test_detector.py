@@ -1,4 +1,6 @@
 import io
+import itertools
+import pickle
 
 import cv2
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 import tfpipe
 from tfpipe.east.metric import same_boxes
-from tfpipe.east.quads import clockwise
+from tfpipe.east.quads import clockwise, enclosing_quad
 from tfpipe.east.types import Detections
 from tfpipe.inference.layout import lay_out
 from tfpipe.inference.model_file import find_model
@@ -29,6 +31,42 @@ def test_the_bundled_model_finds_words_in_reading_order(sign, options):
     found = tfpipe.Detector(**options)(image)
     assert_finds(found, quads)
     assert (found.quads[:, 0, 1] == found.quads[:, 1, 1]).all() == ("upright" in options)
+
+
+def test_a_line_is_one_box_and_says_which_words_form_it(sign):
+    image, quads = sign
+    detector = tfpipe.Detector(level="line")
+    layout = detector.layout(image)
+    assert layout.line_words == [[0, 1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    assert_finds(layout.words, quads)
+    assert_finds(detector(image), clockwise([enclosing_quad(quads[own]) for own in layout.line_words]))
+
+
+def test_a_pickled_detector_keeps_its_options(sign):
+    detector = pickle.loads(pickle.dumps(tfpipe.Detector(level="line", threads=1)))
+    assert len(detector(sign[0]).quads) == 3
+    assert detector._network._session.runtime.get_session_options().intra_op_num_threads == 1
+
+
+@pytest.mark.parametrize("threads", [None, 1])
+def test_an_endless_list_of_images_is_run_in_order_until_one_cannot_be_read(sign, threads):
+    images = itertools.chain([sign[0], sign[0][:1], sign[0][:80], b"no image"], itertools.repeat(sign[0][:1]))
+    found = tfpipe.Detector(threads=threads).map(images)
+    assert [len(next(found).quads) for _ in range(3)] == [10, 0, 4]
+    with pytest.raises(tfpipe.InputError):
+        next(found)
+
+
+def test_one_image_is_not_taken_for_a_list_of_them(detector, sign):
+    for image in ("photo.jpg", sign[0]):
+        with pytest.raises(tfpipe.InputError, match="call the detector itself"):
+            detector.map(image)
+
+
+@pytest.mark.parametrize(("option", "message"), [({"level": "lines"}, "word or line"), ({"threads": 0}, "1 or more")])
+def test_an_option_that_means_nothing_is_refused(option, message):
+    with pytest.raises(tfpipe.InputError, match=message):
+        tfpipe.Detector(**option)
 
 
 def test_every_way_to_give_an_image_gives_the_same_boxes(detector, sign, tmp_path):

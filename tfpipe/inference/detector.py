@@ -18,7 +18,7 @@ from tfpipe.east.scaling import scaled
 from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
 from tfpipe.errors import InputError
 from tfpipe.inference.box_fusion import fuse_boxes
-from tfpipe.inference.layout import Layout, Level, lay_out
+from tfpipe.inference.layout import Layout, Level, lay_out, right_way_up
 from tfpipe.inference.model_file import WeightType
 from tfpipe.inference.network import Network, fastest_model
 from tfpipe.inference.pyramid import Pyramid
@@ -79,13 +79,17 @@ class Detector:
 
     def map(self, images: Iterable[ImageLike]) -> Iterator[Detections]:
         """Each image's boxes, in order. Only a few images are taken ahead, so there may be any number of them."""
-        if isinstance(images, str | bytes | os.PathLike):
+        if isinstance(images, str | bytes | os.PathLike) or getattr(images, "shape", ())[2:] in ((1,), (3,), (4,)):
             raise InputError("map takes a list of images; for one image, call the detector itself.")
+        if self.threads:
+            # Two images in the network at once would take twice the threads.
+            return map(self, map_in_order(as_image, images, 1))
         return map_in_order(self, images, IMAGES_AT_ONCE)
 
     def layout(self, image: ImageLike) -> Layout:
         """Both the words and the lines, and which words form each line. `level` and `upright` change nothing here."""
-        return lay_out(self._words(as_image(image), self.decoding.box_threshold))
+        pixels = as_image(image)
+        return right_way_up(lay_out(self._words(pixels, self.decoding.box_threshold)), pixels)
 
     def boxes(self, layout: Layout) -> Detections:
         """What this detector's `level` and `upright` ask for."""

@@ -5,11 +5,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tfpipe.east.types import Detections, FloatArray
-from tfpipe.inference.lines import Boxes, Numbers, find_lines
+from tfpipe.east.types import Detections, FloatArray, Image
+from tfpipe.inference.lines import Boxes, Numbers, Points, find_lines
 from tfpipe.inference.reading_order import reading_order
 
 Level = Literal["word", "line"]
+
+_LEVEL_SLACK = np.radians(30)
+_UPRIGHT_SLACK = np.radians(10)
+_LEAST_TELLING_ASPECT = 5
+_MARGIN_SLACK_HEIGHTS = 0.4
+_LINES_SAMPLED, _SAMPLES_ALONG, _SAMPLES_DOWN = 40, 256, 24
+_BODY_SHARE, _LEAST_LEAD_SHARE = 0.6, 0.03
+_SURE_DEVIATIONS, _SURE_MEAN_VOTE = 2, 0.4
 
 
 class Layout(NamedTuple):
@@ -44,8 +52,7 @@ def lay_out(words: Detections, page_angle: float | None = None) -> Layout:
     rows = reading_order(lines, counts, direction)
     order = np.concatenate(rows)
 
-    # A line across the page's direction is read downwards, as stacked letters and East Asian columns are.
-    directions = lines.directions * np.where((lines.directions / direction * np.exp(-0.2j)).real < 0, -1, 1)
+    directions = direction * _forwards(lines.directions / direction)
     along = (words.quads.mean(axis=1) @ (1, 1j) / directions[word_lines]).real
     word_order = np.lexsort((along, np.argsort(order)[word_lines]))
     edges = np.append(0, np.cumsum(counts[order]))
@@ -67,4 +74,51 @@ def _page_direction(lines: Boxes) -> complex:
     rough = np.sqrt((lines.directions**2 * lines.lengths).sum() + 1e-9)
     offsets = np.angle((lines.directions / rough) ** 2) / 2
     median = np.quantile(offsets, 0.5, weights=lines.lengths, method="inverted_cdf")
-    return complex(np.exp(1j * (np.angle(rough) + median)))
+    return complex(_forwards(np.exp(1j * (np.angle(rough) + median))))
+
+
+def _forwards(directions: Points) -> Points:
+    """Of each direction and its opposite, the one to the right, or else downwards, as stacked letters are read."""
+    return np.where((directions * np.exp(-1j * _UPRIGHT_SLACK)).real < 0, -directions, directions)
+
+
+def right_way_up(layout: Layout, image: Image) -> Layout:
+    """The layout, turned if its margins and its letters show that it is read from the wrong side."""
+    directions = np.exp(-1j * layout.angles)
+    lines = Boxes.along(layout.lines.quads, directions)._replace(directions=directions)
+    is_long = lines.lengths > _LEAST_TELLING_ASPECT * lines.heights
+    lines = Boxes._make(field[is_long] for field in lines)
+    margins = _deviations(_margin_votes(lines))
+    if abs(layout.page_angle) > _LEVEL_SLACK:
+        is_upside_down = margins + _deviations(_letter_votes(lines, image)) <= -_SURE_DEVIATIONS
+    else:
+        # A level page is seldom upside down, and either sign alone misleads: Arabic and Hebrew are flush right, and
+        # Cyrillic and Korean have their tails below.
+        is_upside_down = margins <= -_SURE_DEVIATIONS and _letter_votes(lines, image).mean() < -_SURE_MEAN_VOTE
+    return layout.turned() if is_upside_down else layout
+
+
+def _margin_votes(lines: Boxes) -> Numbers:
+    """For each line and the next: 1 if only their starts line up, and -1 if only their ends do."""
+    steps = np.diff(lines.ends().reshape(-1, 2), axis=0) / (lines.directions * lines.heights)[1:, None]
+    return (np.abs(steps.real) < _MARGIN_SLACK_HEIGHTS) @ (1, -1)
+
+
+def _letter_votes(lines: Boxes, image: Image) -> Numbers:
+    """For some of the lines: 1 if more strokes reach above the line's body than below it, as in most scripts, and -1
+    if more reach below. Capitals do neither."""
+    along, down = np.linspace(-0.5, 0.5, _SAMPLES_ALONG), np.linspace(-0.5, 0.5, _SAMPLES_DOWN)
+    votes = []
+    for centre, direction, length, height in itertools.islice(zip(*lines, strict=True), _LINES_SAMPLED):
+        places = centre + direction * (along * length + 1j * down[:, None] * height)
+        rows, columns = places.imag.clip(0, len(image) - 1), places.real.clip(0, image.shape[1] - 1)
+        strokes = np.abs(np.diff(image[rows.astype(int), columns.astype(int)].mean(axis=2))).sum(axis=1)
+        body = np.flatnonzero(strokes >= _BODY_SHARE * strokes.max())
+        lead = strokes[: body[0]].sum() - strokes[body[-1] + 1 :].sum()
+        votes.append(np.sign(lead) * (abs(lead) > _LEAST_LEAD_SHARE * strokes.sum()))
+    return np.array(votes, np.intp)
+
+
+def _deviations(votes: Numbers) -> float:
+    """How far votes of 1 and -1 are from a draw, in standard deviations of tossed coins."""
+    return float(votes.sum() / np.sqrt(np.count_nonzero(votes) or 1))

@@ -1,8 +1,8 @@
 """Words joined into lines, at any angle.
 
 Two words are neighbours if they run the same way, are of a size, and stand side by side. They join across an ordinary
-space, and across a wider one inside a paragraph. They do not join across a gutter, which shows as a tab stop: words in
-successive rows that all begin, or all end, at one place beside a wide gap.
+space, and across a wider one in a justified line or inside a paragraph. They do not join across a gutter, which shows
+as a tab stop: words in successive rows that all begin, or all end, at one place beside a wide gap.
 
 Points and directions are complex numbers, x + iy with y down. Dividing by a direction turns a step into that
 direction's frame, where the real part is along the text and the imaginary part is down the page.
@@ -25,15 +25,16 @@ Lengths = NDArray[np.float64]
 
 # Lengths are in heights of the text. They were chosen on the validation receipts and signs.
 _LEAST_TELLING_LENGTH = 1.8
-_MOST_SPACE, _MOST_SPACE_IN_PARAGRAPH = 1.1, 2
+_MOST_SPACE, _MOST_WIDE_SPACE = 1.1, 2
 _MOST_OFFSET = 0.5
-_MOST_HEIGHT_RATIO = 2
-_MOST_BEND = math.radians(20)
-_LEAST_GUTTER, _LEAST_GUTTER_SPACES = 0.6, 1.7
-_TAB_SLACK, _MOST_ROW_PITCH = 0.4, 4
+_LEAST_GUTTER = 0.6
+_TAB_SLACK, _MOST_ROW_PITCH = 0.4, 3
 _NEXT_ROW = (1, 1.5)
 
+_MOST_HEIGHT_RATIO, _MOST_HEIGHT_GAIN = 2.2, 1.5
+_MOST_SPACE_RATIO, _LEAST_GUTTER_SPACES = 1.3, 1.7
 _LEAST_TAB_ROWS, _SURE_TAB_ROWS = 3, 6
+_MOST_BEND = math.radians(20)
 
 
 class Boxes(NamedTuple):
@@ -84,17 +85,25 @@ def _word_boxes(quads: Quads) -> Boxes:
 
 def _joins(words: Boxes) -> Numbers:
     """[2, n]: the pairs of words' ends that meet within a line."""
-    ends = words.ends()
-    axes = shapely.STRtree(_segments(ends.reshape(-1, 2)))
-    pairs, gaps = _neighbours(words, axes)
-    clear = np.full(len(ends), np.inf)
-    np.minimum.at(clear, pairs.ravel(), np.tile(gaps, 2))
-    spaces = clear[clear < _MOST_SPACE]
-    wide = max(_LEAST_GUTTER, _LEAST_GUTTER_SPACES * np.median(spaces) if len(spaces) else 0)
-    tab_rows = _rows_at_tab_stop(words, np.flatnonzero(clear > wide))[pairs].max(axis=0)
-    is_joined = (gaps < _MOST_SPACE) & (tab_rows < _LEAST_TAB_ROWS)
-    # A justified line has wide spaces, which may line up by chance, and a short word may be missed.
-    doubtful = ~is_joined & (tab_rows < _SURE_TAB_ROWS) & (gaps <= clear[pairs].min(axis=0))
+    axes = shapely.STRtree(_segments(words.ends().reshape(-1, 2)))
+    pairs, gaps_px = _neighbours(words, axes)
+    # A word of short letters, such as "come", is lower than its line.
+    raised = np.minimum(_MOST_HEIGHT_GAIN * words.heights, np.median(words.heights))
+    words = words._replace(heights=np.maximum(words.heights, raised))
+    gaps = gaps_px / words.heights[pairs[0] // 2]
+    clearances = np.full(2 * len(words.heights), np.inf)
+    np.minimum.at(clearances, pairs.ravel(), np.tile(gaps, 2))
+
+    # The spaces of a justified line may be wide, but are all alike.
+    beside = clearances[pairs ^ 1].min(axis=0)
+    is_space = (gaps < _MOST_SPACE) | (np.isfinite(beside) & (gaps < _MOST_SPACE_RATIO * beside))
+    spaces = clearances[clearances < _MOST_SPACE]
+    wide = np.clip(_LEAST_GUTTER_SPACES * np.median(spaces) if len(spaces) else 0, _LEAST_GUTTER, _MOST_SPACE)
+    tab_rows = _rows_at_tab_stop(words, np.flatnonzero(clearances > wide))[pairs].max(axis=0)
+    is_joined = is_space & (tab_rows < _LEAST_TAB_ROWS)
+
+    # In a paragraph, wide spaces may line up by chance, and a short word may have been missed.
+    doubtful = ~is_joined & (tab_rows < _SURE_TAB_ROWS) & (gaps <= clearances[pairs].min(axis=0))
     is_joined[doubtful] = _is_in_paragraph(words, axes, pairs[:, doubtful])
     return pairs[:, is_joined]
 
@@ -111,14 +120,14 @@ def _is_in_paragraph(words: Boxes, axes: shapely.STRtree, pairs: Numbers) -> Fla
 
 
 def _neighbours(words: Boxes, axes: shapely.STRtree) -> tuple[Numbers, Lengths]:
-    """[2, n] ends that face each other, and the [n] gaps between them in heights, negative where words overlap."""
-    one, other = axes.query(axes.geometries, "dwithin", _MOST_SPACE_IN_PARAGRAPH * words.heights)
+    """[2, n] ends that face each other, the taller first, and the [n] gaps in pixels, negative if they overlap."""
+    one, other = axes.query(axes.geometries, "dwithin", _MOST_WIDE_SPACE * words.heights)
     pairs = np.stack([one, other])[:, (one != other) & (words.heights[one] >= words.heights[other])]
     centres, directions, lengths, (taller, shorter) = Boxes._make(field[pairs] for field in words)
     # A longer word's direction is the surer.
     between = np.sqrt((directions**2 * lengths**2).sum(axis=0))
     steps = (centres[1] - centres[0]) * np.exp(-1j * np.angle(between))
-    gaps = (np.abs(steps.real) - lengths.mean(axis=0)) / taller
+    gaps = np.abs(steps.real) - lengths.mean(axis=0)
     fits = (
         (np.abs(np.angle((directions[0] / directions[1]) ** 2)) < 2 * _MOST_BEND)
         & (taller < _MOST_HEIGHT_RATIO * shorter)

@@ -15,7 +15,7 @@ from tfpipe.inference.lines import Boxes, Numbers
 _LEAST_PROSE_WORDS, _LEAST_PROSE_LENGTH, _LONG_LINE = 3, 6, 14
 _LEAST_COLUMN_LINES, _LEAST_PROSE_IN_COLUMN = 2, 25
 _MOST_INDENT, _MOST_HEADING_DEPTH = 3, 2
-_ROW_SLACK = 0.3
+_WORD_LENGTH, _ROW_SLACK = 3.5, 0.3
 _PARAGRAPH_SPACE, _SECTION_SPACE = 0.5, 3
 _MOST_ROW_OFFSET = 0.55
 
@@ -23,7 +23,7 @@ _MOST_ROW_OFFSET = 0.55
 _FULL_LINE = 0.7
 _LEAST_IN_ROWS = 0.8
 _LEAST_FILL, _LEAST_FILL_IN_ROWS = 0.25, 0.65
-"""Of a column's text that is in full lines. Where both sides line up in rows, a table is likelier, and more is asked."""
+"""Of a column's text that is in full lines. More is asked where both sides line up in rows, as a table's do."""
 
 _LINE = np.dtype(
     [("number", int), ("left", float), ("right", float), ("y", float), ("height", float), ("is_prose", bool)]
@@ -111,7 +111,8 @@ def _nearest_column(side: NDArray, distances: NDArray) -> tuple[float, float]:
     widths, distances = side["right"] - side["left"], distances - distances[side["is_prose"]].min()
     width = widths[side["is_prose"] & (distances < _MOST_INDENT * side["height"])].max()
     is_near = distances < width
-    return width, widths[is_near & side["is_prose"] & (widths > _FULL_LINE * width)].sum() / widths[is_near].sum()
+    is_full = widths > np.minimum(_FULL_LINE * width, width - _WORD_LENGTH * side["height"])
+    return width, widths[is_near & is_full].sum() / widths[is_near].sum()
 
 
 def _rows(part: NDArray) -> list[list[int]]:

@@ -1,7 +1,11 @@
 import shutil
 
 import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
 import pytest
+
+from tfpipe.tasks.east.evaluation import read_results
 
 WORD, OTHER = "10,10,90,10,90,30,10,30", "10,40,90,40,90,50,10,50"
 
@@ -57,6 +61,26 @@ def test_words_found_on_a_line_count_for_coverage_though_none_matches_it(cli, la
     assert (scores["coverage_precision"], scores["coverage_recall"]) == (3 / 4, 2 / 6)
     assert scores["coverage_hmean"] == pytest.approx(6 / 13)
     assert scores["best_threshold"] is scores["best_hmean"] is None
+
+
+def test_a_price_among_texts_is_not_taken_for_a_score(cli, labels, tmp_path):
+    files = {"a/res_one.txt": f"{WORD},0.50\n", "b/res_one.txt": f"{WORD},TOTAL\n"}
+    results = write_results(tmp_path / "results", files)
+    assert "hold no scores" in cli("evaluate", labels, "--results", results, "--threshold", 0.9).stderr
+
+
+def test_the_results_of_a_page_are_paired_with_its_labels(tmp_path):
+    [found] = read_results(write_results(tmp_path, {"res_book.page3.txt": WORD}), ["book-page3.png"])
+    assert len(found.quads) == 1
+
+
+def test_labels_of_lines_are_scored_against_whole_lines(cli, tmp_path):
+    picture, font = PIL.Image.new("RGB", (480, 100), "white"), PIL.ImageFont.load_default(32)
+    PIL.ImageDraw.Draw(picture).text((30, 30), "Fresh bread every morning", "black", font)
+    picture.save(tmp_path / "sign.png")
+    (tmp_path / "sign.txt").write_text("30,35,420,35,420,68,30,68,line")
+    words, lines = (cli("evaluate", tmp_path, "--level", level, "--json").json for level in ("word", "line"))
+    assert (words["hmean"], lines["hmean"], lines["best_threshold"]) == (0, 1, None)
 
 
 def test_the_best_threshold_lies_midway_between_the_false_boxes_and_the_true_ones(cli, labels, tmp_path):
