@@ -61,5 +61,5 @@ def test_the_tutorial_runs_on_synthetic_receipts(cli, tmp_path, monkeypatch):
     for words in tutorial_commands():
         result = cli(*words)
         assert result.exit_code == 0, result.stderr
-    assert list(Path("data/lines").glob("*.crops/*.png"))
+    assert list(Path("data/prices").glob("*.crops/*.png"))
     assert Path("data/receipts.int8.onnx").exists()
