@@ -108,5 +108,8 @@ def test_the_warp_agrees_with_opencv_and_pads_with_grey(view):
     expected = cv2.warpAffine(pixels.copy(), matrix, (96, 96), flags=flags, borderValue=(PADDING_LEVEL,) * 3)
     coverage = cv2.warpAffine(np.ones(pixels.shape[:2], np.float32), matrix, (96, 96), flags=flags)
     off_the_edge = (coverage == 0) | (coverage > 0.9999)
+    narrower = np.empty((96, 91, 3), np.uint8)
+    warp(pixels, matrix, colours, narrower)
+    np.testing.assert_array_equal(narrower, out[:, :91])
     assert 0.1 < coverage.mean() < 0.9
     np.testing.assert_allclose(out[off_the_edge], cv2.transform(expected, colours)[off_the_edge], atol=4)

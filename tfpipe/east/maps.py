@@ -16,6 +16,8 @@ MIN_TEXT_PX = 6.0
 SHRINK = 0.3
 """A box's core is what lies this share of its shorter side inside every edge."""
 
+_CACHE_LINE_BYTES = 64
+
 
 def make_maps(
     quads: ArrayLike,
@@ -48,7 +50,17 @@ def blank_maps(size: tuple[int, int], geometry: Geometry, batch: tuple[int, ...]
         raise InputError(f"the image size is {size}; it must be (height, width), each at least 1.")
     shape = (*batch, math.ceil(size[0] / STRIDE), math.ceil(size[1] / STRIDE))
     channels = channels_of(geometry)
-    return Maps(np.zeros(shape, np.float32), np.zeros((*shape, channels), np.float32), np.ones(shape, np.float32))
+    maps = Maps(*(aligned_empty(each, np.float32) for each in (shape, (*shape, channels), shape)))
+    for plane, value in zip(maps, (0, 0, 1), strict=True):
+        plane.fill(value)
+    return maps
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """TensorFlow and JAX take an array that starts on a line of the processor's cache without copying it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE_BYTES :][:size].view(dtype).reshape(shape)
 
 
 def channels_of(geometry: Geometry) -> int:

@@ -1,12 +1,16 @@
 """A bilinear affine warp and a colour matrix in one pass over a crop.
 
-It takes about half the time of `cv2.warpAffine` then `cv2.transform`, and is most of a fresh sample's cost. A row
-is made in three loops, so that only the middle one, which gathers pixels, is not compiled to vector instructions.
+It is most of a fresh sample's cost. A row is made in two loops: one finds each pixel's place, and the compiler makes
+vector instructions of it; the other blends eight pixels at a time, and is written in LLVM's portable vectors.
 """
 
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tfpipe._common.jit import compiled
@@ -15,15 +19,20 @@ from tfpipe.east.types import FloatArray, Image
 
 # Numba widens integers to 64 bits unless each result is narrowed again, which would halve the vector lanes.
 u32: TypeAlias = np.uint32
-u64: TypeAlias = np.uint64
 f32: TypeAlias = np.float32
-_EVEN_BYTES, _HALVES = u32(0x00FF00FF), u32(0x00800080)
-_PADDING = u32(PADDING_LEVEL * 0x010101)
+_LANES = 8
+_I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+_INTEGERS, _FLOATS = ir.VectorType(_I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
 
 
 def warp(pixels: Image, to_pixels: NDArray[np.float64], colours: NDArray[np.float64], out: Image) -> None:
     """Fills a contiguous `out`. `to_pixels` [2, 3] takes its (column, row, 1) to a place in `pixels`, counted from the
     first one's centre; what lies outside is grey. `colours` [3, 4] takes (r, g, b, 1) to (r, g, b)."""
+    if spare := -out.shape[1] % _LANES:
+        wider = np.empty((len(out), out.shape[1] + spare, 3), np.uint8)
+        warp(pixels, to_pixels, colours, wider)
+        out[:] = wider[:, :-spare]
+        return
     height, width = pixels.shape[:2]
     if min(height, width) < 2:
         pixels = np.pad(pixels, ((0, 1), (0, 1), (0, 0)), "edge")
@@ -40,11 +49,12 @@ def _warp(
 ) -> None:
     count = out.shape[1] // 3
     offsets, shares = np.empty(count, u32), np.empty(count, u32)
-    upper, lower = np.empty(count, u64), np.empty(count, u64)
+    weights = _numbers(colours[0]), _numbers(colours[1]), _numbers(colours[2])
     for row in range(len(out)):
         _locate(row, matrix, u32(row_bytes), height, width, offsets, shares)
-        _gather(memory, u64(row_bytes), offsets, upper, lower)
-        _blend(upper, lower, shares, colours, out[row])
+        line = out[row]
+        for column in range(0, count, _LANES):
+            _blend(memory, row_bytes, offsets, shares, weights, line, column)  # type: ignore[call-arg]
 
 
 @compiled
@@ -66,53 +76,102 @@ def _locate(
 
 
 @compiled
-def _gather(memory: Image, row_bytes: u64, offsets: NDArray[u32], upper: NDArray[u64], lower: NDArray[u64]) -> None:
-    """The pair of pixels above each place, and the pair below."""
-    for column in range(len(offsets)):
-        top = u64(offsets[column])
-        upper[column], lower[column] = _eight_bytes(memory, top), _eight_bytes(memory, top + row_bytes)
-
-
-@compiled
-def _eight_bytes(memory: Image, at: u64) -> u64:
-    """The compiler makes one load of this."""
-    word = u64(0)
-    for byte in range(8):
-        word |= u64(memory[at + u64(byte)]) << u64(8 * byte)
-    return word
-
-
-@compiled
-def _blend(upper: NDArray[u64], lower: NDArray[u64], shares: NDArray[u32], colours: FloatArray, out: Image) -> None:
-    to_red, to_green, to_blue = _numbers(colours[0]), _numbers(colours[1]), _numbers(colours[2])
-    for column in range(len(shares)):
-        across, down = u32(shares[column] & 255), u32(shares[column] >> 8 & 255)
-        top = _between(u32(upper[column]), u32(upper[column] >> u64(24)), across)
-        bottom = _between(u32(lower[column]), u32(lower[column] >> u64(24)), across)
-        pixel = _between(top, bottom, down) if shares[column] >> 16 else _PADDING
-        rgb = f32(np.int32(pixel & 255)), f32(np.int32(pixel >> 8 & 255)), f32(np.int32(pixel >> 16 & 255))
-        out[3 * column] = _level(to_red, rgb)
-        out[3 * column + 1] = _level(to_green, rgb)
-        out[3 * column + 2] = _level(to_blue, rgb)
-
-
-@compiled
-def _between(first: u32, second: u32, share: u32) -> u32:
-    """Mixes two packed pixels, `share` 256ths of the second."""
-    # Even and odd bytes are multiplied apart, so that each has room for its product.
-    rest = u32(256 - share)
-    even = u32(u32(first & _EVEN_BYTES) * rest + u32(second & _EVEN_BYTES) * share + _HALVES)
-    odd = u32(u32(first >> 8 & _EVEN_BYTES) * rest + u32(second >> 8 & _EVEN_BYTES) * share + _HALVES)
-    return u32(even >> 8 & _EVEN_BYTES | odd & _EVEN_BYTES << 8)
-
-
-@compiled
 def _numbers(weights: FloatArray) -> tuple[f32, f32, f32, f32]:
     """A row of the colour matrix as plain numbers. From the array, they would be loaded again for every pixel."""
     return weights[0], weights[1], weights[2], weights[3] + f32(0.5)
 
 
-@compiled
-def _level(weights: tuple[f32, f32, f32, f32], rgb: tuple[f32, f32, f32]) -> np.uint8:
-    level = np.int32(weights[0] * rgb[0] + weights[1] * rgb[1] + weights[2] * rgb[2] + weights[3])
-    return np.uint8(min(max(level, np.int32(0)), np.int32(255)))
+@intrinsic
+def _blend(_: Any, memory: Any, row_bytes: Any, offsets: Any, shares: Any, weights: Any, line: Any, column: Any) -> Any:
+    """Writes the eight pixels of `line` from `column` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(argument: int, index: Any) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, arguments[argument])
+            return builder.gep(array.data, [index])
+
+        vectors, first = _Vectors(builder), arguments[6]
+        starts = [builder.zext(builder.load(address(2, builder.add(first, _I64(at)))), _I64) for at in range(_LANES)]
+        pairs = [
+            [vectors.load(address(0, builder.add(start, below)), _I64) for below in (_I64(0), arguments[1])]
+            for start in starts
+        ]
+        own_shares = vectors.load(address(3, first), _INTEGERS)
+        rgb = [vectors.interpolated(corners, own_shares) for corners in vectors.corners(pairs)]
+        rows = [[builder.extract_value(arguments[4], [row, at]) for at in range(4)] for row in range(3)]
+        pixels = vectors.packed([vectors.level(row, rgb) for row in rows])
+        target = builder.bitcast(address(5, builder.mul(first, _I64(3))), pixels.type.as_pointer())
+        builder.store(pixels, target, align=1)
+
+    return types.void(memory, row_bytes, offsets, shares, weights, line, types.int64), generate
+
+
+class _Vectors:
+    """Emits the steps of `_blend`. A vector has one 32-bit lane for each of the eight pixels."""
+
+    def __init__(self, builder: Any) -> None:
+        self._builder = builder
+
+    def load(self, address: Any, kind: Any) -> Any:
+        return self._builder.load(self._builder.bitcast(address, kind.as_pointer()), align=1)
+
+    def corners(self, pairs: list[list[Any]]) -> list[Any]:
+        """Each pixel's pair above and pair below -> for each colour, its four neighbours' bytes in the pixel's lane."""
+        # Every shuffle stays within a half of the vector, as AVX2's cheap ones do.
+        by_colour = [half + colour + at for half in (0, 16) for colour in range(4) for at in (0, 3, 8, 11)]
+        grouped = []
+        for pixel in range(4):
+            words = ir.Constant(ir.VectorType(_I64, 4), None)
+            for place, word in enumerate(pairs[pixel] + pairs[pixel + 4]):
+                words = self._builder.insert_element(words, word, _I32(place))
+            grouped.append(self._as(self._shuffled(self._as(words, _I8), by_colour), _I32))
+        low, high = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+        red_green, blue = (
+            [self._as(self._shuffled(grouped[at], lanes, grouped[at + 1]), _I64) for at in (0, 2)]
+            for lanes in (low, high)
+        )
+        picks = (red_green, (0, 4, 2, 6)), (red_green, (1, 5, 3, 7)), (blue, (0, 4, 2, 6))
+        return [self._shuffled(first, lanes, second) for (first, second), lanes in picks]
+
+    def interpolated(self, corners: Any, shares: Any) -> Any:
+        """One colour as floats: across both pairs at once, and then down."""
+        emit = self._builder
+        across, down = (emit.and_(emit.lshr(shares, _INTEGERS(bits)), _INTEGERS(255)) for bits in (0, 8))
+        pairs = self._between(corners, emit.or_(across, emit.shl(across, _INTEGERS(16))))
+        column = emit.or_(pairs, emit.lshr(pairs, _INTEGERS(8)))  # The two results, side by side in the lower half.
+        level = emit.and_(self._between(column, down), _INTEGERS(255))
+        is_inside = emit.icmp_signed(">", shares, _INTEGERS(0xFFFF))
+        return emit.sitofp(emit.select(is_inside, level, _INTEGERS(PADDING_LEVEL)), _FLOATS)
+
+    def level(self, weights: list[Any], rgb: list[Any]) -> Any:
+        """One row of the colour matrix, applied and kept from 0 to 255."""
+        emit = self._builder
+        *factors, offset = (
+            self._shuffled(emit.insert_element(_FLOATS(None), each, _I32(0)), [0] * _LANES) for each in weights
+        )
+        red, green, blue = map(emit.fmul, factors, rgb)
+        level = emit.fptosi(emit.fadd(emit.fadd(emit.fadd(red, green), blue), offset), _INTEGERS)
+        for comparison, limit in (("<", _INTEGERS(0)), (">", _INTEGERS(255))):
+            level = emit.select(emit.icmp_signed(comparison, level, limit), limit, level)
+        return level
+
+    def packed(self, rgb: list[Any]) -> Any:
+        """The pixels' 24 bytes."""
+        emit, (red, green, blue) = self._builder, rgb
+        lanes = emit.or_(emit.or_(red, emit.shl(green, _INTEGERS(8))), emit.shl(blue, _INTEGERS(16)))
+        return self._shuffled(self._as(lanes, _I8), [4 * pixel + at for pixel in range(_LANES) for at in range(3)])
+
+    def _between(self, pairs: Any, shares: Any) -> Any:
+        """In each 16 bits, its two bytes mixed with that many 256ths of the second, and rounded."""
+        emit, pairs = self._builder, self._as(pairs, _I16)
+        words = pairs.type
+        step = emit.mul(emit.sub(emit.lshr(pairs, words(8)), emit.and_(pairs, words(255))), self._as(shares, _I16))
+        return self._as(emit.lshr(emit.add(emit.add(emit.shl(pairs, words(8)), words(128)), step), words(8)), _I32)
+
+    def _as(self, vector: Any, lane: Any) -> Any:
+        return self._builder.bitcast(vector, ir.VectorType(lane, 32 * _LANES // lane.width))
+
+    def _shuffled(self, vector: Any, lanes: Iterable[int], more: Any = None) -> Any:
+        """The lanes of `more` are numbered after those of `vector`."""
+        lanes = list(lanes)
+        return self._builder.shuffle_vector(vector, more or vector, ir.VectorType(_I32, len(lanes))(lanes))
