@@ -1,6 +1,6 @@
 """Collating fetched records into batches: gathering, parsing, the Python transform, and padding rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -68,46 +68,46 @@ class Collator:
         self, sources: Sequence[Records], order: Order, only: Sequence[str] | None, transform: Transform | None
     ) -> None:
         self._sources, self._order, self.transform = sources, order, transform
-        features = common_features({repr(records): _chosen(records, only) for records in sources})
+        features = common_features(
+            {repr(records): chosen_features(records.store.name, records.features, only) for records in sources}
+        )
         unread = {name for records in sources for name in records.features} - features.keys()
         self.decoder = Decoder(features, common_layout([records.decoder.layout for records in sources]), unread)
         if transform is not None and not hasattr(transform, "outputs"):
             raise InputError(f"the transform {transform!r} needs `outputs`, a dict of the Features that it returns.")
-        self.outputs = _with_lengths(features) if transform is None else checked_features(transform.outputs)
-        self._row_outputs = dict(self.outputs)
-        if order.pads:
-            _add_output(self.outputs, VALID, Feature("bool"))
+        self._row_outputs = with_lengths(features) if transform is None else checked_features(transform.outputs)
+        self.outputs = with_validity(self._row_outputs, order)
 
     def collate(self, chunk: Chunk, slices: list[WindowSlice], sources: np.ndarray | None) -> Batches:
         """The slices come in source order, and `sources` says how a mix interleaves them.
 
         A chunk that has a transform, or that is short of rows, is one batch.
         """
+        # For each row of the result, its place among the joined slices.
+        places = None if sources is None or len(slices) == 1 else np.argsort(np.argsort(sources, kind="stable"))
+        frames = slices[0].frames if len(slices) == 1 else _joined(slices, places)
+        return self.collate_frames(chunk, frames, lambda: self._keys(slices, places))
+
+    def collate_frames(self, chunk: Chunk, frames: Frames, keys: Callable[[], list[RecordKey]]) -> Batches:
+        """`keys` is called only for a transform or an error, since making them takes longer than parsing."""
         size = self._order.batch_size
-        if not chunk.rows_a_batch:
-            batches = _as_batches(self._no_rows())
-        elif len(slices) == 1:
-            batches = self._batches(slices[0].frames, chunk.batches, slices, None)
-        else:
-            # For each row of the result, its place among the joined slices.
-            places = None if sources is None else np.argsort(np.argsort(sources, kind="stable"))
-            batches = self._batches(_joined(slices, places), chunk.batches, slices, places)
+        batches = self._batches(frames, chunk.batches, keys) if chunk.rows_a_batch else _as_batches(self._no_rows())
         if not self._order.pads:
             return batches
         if chunk.rows_a_batch < size:
             batches = self._with_padding_rows(first_batch(batches), size - chunk.rows_a_batch)
         return {**batches, VALID: np.tile(np.arange(size) < chunk.rows_a_batch, (chunk.batches, 1))}
 
-    def _batches(self, frames: Frames, batches: int, slices: list[WindowSlice], places: np.ndarray | None) -> Batches:
+    def _batches(self, frames: Frames, batches: int, keys: Callable[[], list[RecordKey]]) -> Batches:
         try:
             if self.transform is None:
                 return self.decoder.batches(frames, batches)
             records = self.decoder.records(frames)
         except MisfitError as error:
-            key = self._keys(slices, places)[error.row]
+            key = keys()[error.row]
             source = self._sources[key.source]
             raise source.misfit(source.numbers[key.record], error) from None
-        return _as_batches(_apply_transform(self.transform, records, self._keys(slices, places)))
+        return _as_batches(_apply_transform(self.transform, records, keys()))
 
     def _keys(self, slices: list[WindowSlice], places: np.ndarray | None) -> list[RecordKey]:
         seed = self._order.seed
@@ -120,7 +120,7 @@ class Collator:
             # A batch of padding alone takes its sizes from a real record, since a network may refuse empty ones.
             first = self._sources[0]
             frames = first.store.read(np.array([first.numbers[0]]))
-            sample = first_batch(self._batches(frames, 1, [WindowSlice(0, 0, np.zeros(1, np.int64), frames)], None))
+            sample = first_batch(self._batches(frames, 1, lambda: [RecordKey(self._order.seed, 0, 0, 0)]))
             return {name: rows[:0] for name, rows in sample.items()}
         return {name: feature.zeros((0, *(size or 0 for size in feature.shape))) for name, feature in outputs.items()}
 
@@ -142,7 +142,7 @@ def _as_batches(batch: Batch) -> Batches:
 
 
 def _joined(slices: list[WindowSlice], places: np.ndarray | None) -> Frames:
-    frames = Frames.empty(np.concatenate([part.frames.sizes for part in slices]))
+    frames = Frames.empty(np.concatenate([np.empty(0, np.int64), *(part.frames.sizes for part in slices)]))
     done = 0
     for part in slices:
         part.frames.copy_to(frames.select(slice(done, None)))
@@ -150,23 +150,29 @@ def _joined(slices: list[WindowSlice], places: np.ndarray | None) -> Frames:
     return frames if places is None else frames.select(places)
 
 
-def _chosen(records: Records, only: Sequence[str] | None) -> dict[str, Feature]:
-    features = records.features
+def chosen_features(place: str, features: dict[str, Feature], only: Sequence[str] | None) -> dict[str, Feature]:
     if isinstance(only, str):
         only = [only]
     names = list(features if only is None else only)
     unknown = [name for name in names if name not in features]
     if unknown or not names:
         finding = f"has no feature {unknown[0]!r}" if unknown else "cannot be read with an empty only="
-        raise InputError(f"{records.store.name} {finding}; its features are {', '.join(features)}.")
+        raise InputError(f"{place} {finding}; its features are {', '.join(features)}.")
     return {name: features[name] for name in names}
 
 
-def _with_lengths(features: dict[str, Feature]) -> dict[str, Feature]:
+def with_lengths(features: dict[str, Feature]) -> dict[str, Feature]:
     outputs = dict(features)
     for name, feature in features.items():
         if feature.variable_axes:
             _add_output(outputs, name + LENGTH_SUFFIX, length_feature(feature))
+    return outputs
+
+
+def with_validity(features: dict[str, Feature], order: Order) -> dict[str, Feature]:
+    outputs = dict(features)
+    if order.pads:
+        _add_output(outputs, VALID, Feature("bool"))
     return outputs
 
 

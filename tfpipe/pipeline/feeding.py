@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from tfpipe._common.machine import memory_budget_bytes, usable_cores
 from tfpipe._common.validation import whole_number
@@ -10,7 +10,6 @@ from tfpipe.pipeline.collate import Batch, Collator, Transform, WindowSlice, fir
 from tfpipe.pipeline.prefetch import prefetched_chunks, source_counts
 from tfpipe.pipeline.source import Cache, Data, Source, extent_of, open_data
 from tfpipe.plan import LastBatch, Order, Plan
-from tfpipe.records.codec.decoding import Batches
 from tfpipe.records.random_access import FeaturesOption
 
 _CACHE_SHARE = 0.75  # Of the budget; prefetching has the rest.
@@ -36,9 +35,7 @@ class Feed:
             (source.records.fingerprint, weight / sum(weights))
             for source, weight in zip(self.sources, weights, strict=True)
         ]
-        shuffle = (order.seed, float(order.window_mib)) if order.shuffle else None
-        last_batch = None if order.epochs is None else order.last_batch
-        return json.dumps([data, order.batch_size, shuffle, last_batch, bool(order.sticky)], default=float)
+        return json.dumps([data, *order.identity], default=float)
 
     def __len__(self) -> int:
         return self.plan.length()
@@ -50,7 +47,10 @@ class Feed:
         return f"Feed({[source.records for source in self.sources]}, {self.plan.order})"
 
     def __iter__(self) -> Iterator[Batch]:
-        with contextlib.closing(self.chunks()) as chunks:
+        chunks = prefetched_chunks(
+            self.plan.next_pass(), self.sources, self.collator, self.threads, self._prefetch_bytes
+        )
+        with contextlib.closing(chunks):
             for chunk in chunks:
                 for arrays in zip(*chunk.values(), strict=True):
                     yield dict(zip(chunk, arrays, strict=True))
@@ -64,10 +64,6 @@ class Feed:
             for epoch, records in self.plan.take(source, chunk.first, count)
         ]
         return first_batch(self.collator.collate(chunk, slices, slots))
-
-    def chunks(self) -> Generator[Batches]:
-        """Several batches at a time, where they are small and there is no transform."""
-        return prefetched_chunks(self.plan.next_pass(), self.sources, self.collator, self.threads, self._prefetch_bytes)
 
 
 def feed(

@@ -16,7 +16,7 @@ from tfpipe.plan.plan import Chunk
 from tfpipe.records.codec.decoding import Batches
 from tfpipe.records.codec.framing import Frames
 
-# Batches are parsed together up to this size, which spreads Python's and TensorFlow's cost for each call.
+# Batches are parsed together up to this size, which spreads Python's cost for each call.
 _CHUNK_BYTES = 8 << 20
 _CHUNK_RECORDS = 1 << 14
 _PARSING_THREADS = 4  # Without a transform, more would only hold more memory.
@@ -48,7 +48,7 @@ def prefetched_chunks(
 
     try:
         cursors = [_Cursor(plan, number, source, fetchers) for number, source in enumerate(sources)]
-        for chunk in plan.chunks(longest_chunk(plan, sources, collator)):
+        for chunk in plan.chunks(_longest_chunk(plan, sources, collator)):
             slots = plan.sources(chunk)
             counts = source_counts(chunk, slots, len(sources))
             slices = [part for cursor, count in zip(cursors, counts, strict=True) for part in cursor.take(count)]
@@ -115,7 +115,7 @@ def _collate(collator: Collator, chunk: Chunk, pending: list[_PendingSlice], slo
     return collator.collate(chunk, slices, slots)
 
 
-def longest_chunk(plan: Plan, sources: Sequence[Source], collator: Collator) -> int:
+def _longest_chunk(plan: Plan, sources: Sequence[Source], collator: Collator) -> int:
     """How many batches may be parsed together."""
     if collator.transform is not None:
         return 1

@@ -48,13 +48,17 @@ class Source:
     """Fetches records by their numbers within the data set, from the cache where it has them."""
 
     def __init__(self, records: Records, cache: Cache, cache_bytes: int) -> None:
-        self.records, self._store, self._memory = records, records.store, None
+        self.records, self.store, self._memory = records, records.store, None
         if cache == "memory":
             self._memory = _MemoryCache(len(records), min(cache_bytes, records.store.raw_size))
         elif isinstance(cache, (str, os.PathLike)) and os.fspath(cache):
-            self._store = records.store.cached_in(cache)
+            self.store = records.store.cached_in(cache)
         elif cache is not None:
             raise InputError(f"cache is {cache!r}; it is None, 'memory', or a local folder.")
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self._memory is not None
 
     def fetch(self, records: np.ndarray) -> Frames:
         if self._memory is None:
@@ -75,7 +79,7 @@ class Source:
         return frames
 
     def _read(self, records: np.ndarray) -> Frames:
-        return self._store.read(records + self.records.numbers.start)
+        return self.store.read(records + self.records.numbers.start)
 
 
 class _MemoryCache:

@@ -13,6 +13,7 @@ class Purpose(enum.IntEnum):
     BLOCKS = 1
     WINDOW = 2
     MIX = 3
+    FILES = 4
 
 
 class RecordKey(NamedTuple):

@@ -14,7 +14,6 @@ from tfpipe.plan.stream import Extent, Stream, Window, share_size
 
 # Every period holds each source's exact quota, so resuming never has to count the slots before its own period.
 _PERIOD = 1 << 16
-_EPOCHS_OF_AN_ENDLESS_PASS = 1 << 24
 
 
 class Mix:
@@ -72,12 +71,12 @@ class Plan:
         ]
 
     def next_pass(self) -> "Plan":
-        """This plan at the first call. Under a shuffle, each later call gives that of the epochs that follow."""
+        """This plan at the first call, and at each later one that of the pass that follows."""
         number, self._passes = self._passes, self._passes + 1
-        if not number or not self.order.shuffle:
-            return self
-        epochs = self.order.epochs or _EPOCHS_OF_AN_ENDLESS_PASS
-        return Plan(self._extents, self.order, self.weights, self.first_epoch + number * epochs)
+        return self.from_epoch(self.order.first_epoch(number))
+
+    def from_epoch(self, first_epoch: int) -> "Plan":
+        return self if first_epoch == self.first_epoch else Plan(self._extents, self.order, self.weights, first_epoch)
 
     @property
     def batches(self) -> int | None:

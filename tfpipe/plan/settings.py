@@ -7,6 +7,7 @@ from tfpipe._common.validation import is_whole, require_choice, require_positive
 from tfpipe.errors import InputError
 
 LastBatch = Literal["partial", "drop", "pad", "wrap"]
+_EPOCHS_OF_AN_ENDLESS_PASS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,13 @@ class Order:
     @property
     def pads(self) -> bool:
         return self.last_batch == "pad"
+
+    @property
+    def identity(self) -> list[object]:
+        """What decides the order of all workers' batches, wherever they start and end. It can be written as JSON."""
+        shuffle = (self.seed, float(self.window_mib)) if self.shuffle else None
+        return [self.batch_size, shuffle, None if self.epochs is None else self.last_batch, bool(self.sticky)]
+
+    def first_epoch(self, pass_number: int) -> int:
+        """Under a shuffle, each pass over a reader goes on to the epochs that follow those of the pass before."""
+        return pass_number * (self.epochs or _EPOCHS_OF_AN_ENDLESS_PASS) if self.shuffle else 0

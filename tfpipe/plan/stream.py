@@ -46,14 +46,31 @@ class Stream:
         self._last_blocks: tuple[int, np.ndarray, np.ndarray] | None = None
         self._last_window: tuple[tuple[int, int], np.ndarray] | None = None
 
+    @property
+    def window_size(self) -> int:
+        """Of most windows, give or take a record."""
+        return self._even_size(max(1, self._records // self._workers))
+
     def window_at(self, position: int) -> Window:
         """What is left of the window that holds this position of the worker's stream."""
-        limit = None
-        if self._rows_an_epoch is not None:
-            epoch, place = divmod(position, self._rows_an_epoch)
+        epoch, share_start, share_count, place, left = self._locate(position)
+        size = self._even_size(share_count)
+        first = place - place % size
+        records = self._window(epoch, share_start, share_count, first, min(size, share_count - first))
+        return Window(epoch, records[place - first :][:left])
+
+    def window_end(self, position: int) -> int:
+        """Where the window after the one that holds this position begins. It shuffles nothing."""
+        return position + self._locate(position)[-1]
+
+    def _locate(self, position: int) -> tuple[int, int, int, int, int]:
+        """(epoch, the start and size of the worker's share in it, the place in that share, rows left in the window)."""
+        rows = self._rows_an_epoch
+        if rows is not None:
+            epoch, place = divmod(position, rows)
             # Under `wrap`, a worker that has no record of its own repeats another's.
             start, count = self._share(self._worker % self._records, 0)
-            limit, place = self._rows_an_epoch - place, place % count
+            place %= count
         elif self._order.sticky:
             start, count = self.own_share()
             epoch, place = divmod(position, count)
@@ -61,12 +78,12 @@ class Stream:
             epoch = (position * self._workers + self._worker) // self._records
             start, count = self._share(self._worker, epoch)
             place = position - share_size(epoch * self._records, self._worker, self._workers)
-        epoch += self._first_epoch
-        windows = math.ceil(count / self._window_records)
-        size = math.ceil(count / windows)
-        first = place - place % size
-        records = self._window(epoch, start, count, first, min(size, count - first))
-        return Window(epoch, records[place - first :][:limit])
+        size = self._even_size(count)
+        left = min(size - place % size, count - place, size if rows is None else rows - position % rows)
+        return self._first_epoch + epoch, start, count, place, left
+
+    def _even_size(self, share_count: int) -> int:
+        return math.ceil(share_count / math.ceil(share_count / self._window_records))
 
     def own_share(self) -> tuple[int, int]:
         """(first record, count) of a worker that keeps to the same records."""

@@ -1,11 +1,13 @@
 """What a record holds: each feature's dtype and shape."""
 
+import contextlib
 import enum
 import math
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +24,20 @@ _MAX_VALUES = 2**31
 
 @dataclass(frozen=True)
 class Feature:
-    """`dtype` is a NumPy dtype name, "bytes" or "string". None in `shape` is a dimension that varies by record."""
+    """`dtype` is a NumPy dtype name, "bytes" or "string". None in `shape` is a dimension that varies by record.
+
+    In reading, `default` stands in where a record lacks the feature or, if the shape varies, pads it in a batch.
+    """
 
     dtype: str
     shape: tuple[int | None, ...] = ()
+    default: Any = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", _dtype_name(self.dtype))
         object.__setattr__(self, "shape", _checked_shape(self.shape))
+        if self.default is not None:
+            object.__setattr__(self, "default", _checked_default(self))
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
@@ -64,7 +72,8 @@ class Feature:
 
     def widened(self, shape: tuple[int | None, ...]) -> "Feature":
         """The feature that also holds `shape`, which has the same rank."""
-        return Feature(self.dtype, tuple(a if a == b else None for a, b in zip(self.shape, shape, strict=True)))
+        sizes = tuple(a if a == b else None for a, b in zip(self.shape, shape, strict=True))
+        return self if sizes == self.shape else Feature(self.dtype, sizes)
 
     def zeros(self, shape: tuple[int, ...]) -> np.ndarray:
         if self.is_text:
@@ -83,13 +92,33 @@ class Layout(enum.StrEnum):
     RAW = "raw"
 
 
-def checked_features(features: Features) -> dict[str, Feature]:
+def checked_features(features: Mapping[str, Any]) -> dict[str, Feature]:
+    """Each entry is a `Feature` or one of `tf.io`'s specs."""
     if not isinstance(features, Mapping) or not features:
         raise InputError(f"features is {features!r}; give a dict such as {{'x': Feature('float32', (250,))}}.")
-    for name, feature in features.items():
-        if not isinstance(name, str) or not isinstance(feature, Feature):
-            raise InputError(f"features holds {name!r}: {feature!r}; each entry is a str and a tfpipe.records.Feature.")
-    return dict(features)
+    checked = {}
+    for name, given in features.items():
+        feature = given if isinstance(given, Feature) else _from_spec(given)
+        if not isinstance(name, str) or feature is None:
+            raise InputError(
+                f"features holds {name!r}: {given!r}; each entry is a str and a tfpipe.records.Feature, or tf.io's "
+                "FixedLenFeature, FixedLenSequenceFeature, VarLenFeature, or RaggedFeature with only a dtype."
+            )
+        checked[name] = feature
+    return checked
+
+
+def _from_spec(spec: Any) -> Feature | None:
+    """By the name of its class, since TensorFlow may not be installed."""
+    kind = type(spec).__name__
+    is_list = kind == "VarLenFeature" or (kind == "RaggedFeature" and not spec.partitions and not spec.value_key)
+    if not is_list and kind not in ("FixedLenFeature", "FixedLenSequenceFeature"):
+        return None
+    dtype = getattr(spec.dtype, "name", spec.dtype)
+    dtype = "bytes" if dtype == "string" else dtype
+    if is_list:
+        return Feature(dtype, (None,))
+    return Feature(dtype, spec.shape if kind == "FixedLenFeature" else (None, *spec.shape), spec.default_value)
 
 
 def common_features(sources: Mapping[str, Features]) -> dict[str, Feature]:
@@ -132,6 +161,21 @@ def _checked_shape(shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
     if len(sizes) > _MAX_RANK or min(known, default=0) < 0 or math.prod(filter(None, known)) >= _MAX_VALUES:
         raise InputError(f"shape {shape!r} is not a tuple of sizes (None where one varies) with under 2**31 values.")
     return sizes
+
+
+def _checked_default(feature: Feature) -> np.ndarray:
+    """In the feature's dtype and shape, or as one value if the shape varies."""
+    shape: Any = () if feature.variable_axes else feature.shape
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        given = np.asarray(feature.default, object if feature.is_text else None)
+        values = given.astype(feature.numpy_dtype)
+        if feature.is_text:
+            texts = [text.encode() if isinstance(text, str) else text + b"" for text in given.flat]
+            values = np.array(texts if feature.dtype == "bytes" else [text.decode() for text in texts], object)
+            values = values.reshape(given.shape)
+        if feature.is_text or values.dtype.kind in "fcmM" or np.array_equal(values, given):
+            return values.reshape(shape) if values.size == math.prod(shape) else np.broadcast_to(values, shape)
+    raise InputError(f"the default {feature.default!r:.60} does not fit {feature}; give one value of that type.")
 
 
 RAW_FEATURES = {"record": Feature("bytes")}

@@ -72,15 +72,16 @@ def _epochs_of(make_batches: Callable[[], Iterable], batch_size: int) -> Work:
     return work
 
 
-def reading(kind: Kind, data: Path, tensorflow: bool = True) -> Work:
+def reading(kind: Kind, data: Path, tensorflow: bool = True, epochs: int = 1) -> Work:
     from tfpipe.pipeline import feed
 
     read = tfpipe.read if tensorflow else feed
     read(data, 1)  # Loads the framework.
-    return _epochs_of(lambda: read(data, kind.batch_size, shuffle=True, last_batch="drop"), kind.batch_size)
+    options = {"shuffle": True, "last_batch": "drop", "epochs": epochs}
+    return _epochs_of(lambda: read(data, kind.batch_size, **options), kind.batch_size)
 
 
-def stock_reading(kind: Kind, data: Path, is_tuned: bool) -> Work:
+def stock_reading(kind: Kind, data: Path, is_tuned: bool, epochs: int = 1) -> Work:
     """Tuned, it is the fastest stock pipeline that we found: no thread hand-over a record, and parsing by the batch."""
     from tfpipe.frameworks import tf
 
@@ -96,7 +97,7 @@ def stock_reading(kind: Kind, data: Path, is_tuned: bool) -> Work:
         return tf.data.TFRecordDataset(path, (kind.compression or "").upper())
 
     def batches() -> Any:
-        files = tf.data.Dataset.from_tensor_slices(shard_paths(data)).shuffle(kind.shards)
+        files = tf.data.Dataset.from_tensor_slices(shard_paths(data)).shuffle(kind.shards).repeat(epochs)
         if is_tuned:
             payloads = files.interleave(open_shard, 8).shuffle(buffer).batch(kind.batch_size, drop_remainder=True)
             return payloads.map(lambda rows: tf.io.parse_example(rows, lists), auto).prefetch(2)
@@ -191,6 +192,15 @@ def _reading_table(kind: Kind) -> Table:
 TABLES = [
     *map(_writing_table, KINDS),
     *map(_reading_table, KINDS),
+    Table(
+        "Five epochs of 1 KB rows, in which building the graph counts for less",
+        [
+            Call("`read`", reading, ROWS, ROWS.stored, True, 5),
+            Call("`feed`", reading, ROWS, ROWS.stored, False, 5),
+            Call("tf.data, tuned by hand", stock_reading, ROWS, ROWS.stored, True, 5, peer="tensorflow"),
+        ],
+        "Records",
+    ),
     Table(
         "One record at a time, 1 KB rows",
         [

@@ -1,6 +1,9 @@
 import collections
+import gc
 import importlib
 import inspect
+import itertools
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,11 +11,13 @@ import sys
 import numpy as np
 import pytest
 
+from tfpipe._common.files import as_path
 from tfpipe.errors import InputError
 from tfpipe.frameworks import keras, tf
 from tfpipe.pipeline import Sampler, feed, original_errors, read
 from tfpipe.plan import Order
-from tfpipe.records import DamageError, write
+from tfpipe.records import DamageError, Feature, Records, write
+from tfpipe.records.reading.store import Store
 
 
 @pytest.mark.parametrize("last_batch", ["partial", "drop", "pad", "wrap"])
@@ -184,3 +189,206 @@ def test_many_short_texts_come_back_as_written(tmp_path):
 def test_batches_have_the_structure_that_tensorflows_own_iterator_gives(numbered, arrange):
     dataset = read(numbered(5), 2, tf_map=lambda batch: arrange(batch["id"]))
     assert repr(list(dataset)) == repr(list(tf.data.Dataset.prefetch(dataset, 1)))
+
+
+def ids(batches):
+    return [np.asarray(batch["id"]).tolist() for batch in batches]
+
+
+def op_names(dataset):
+    graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
+    return {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
+
+
+def test_records_are_read_and_parsed_by_tensorflow_with_autotuning_left_alone(numbered, monkeypatch):
+    monkeypatch.delattr(Store, "read")
+    dataset = read(numbered(47, 3), 4, shuffle=True)
+    gc.collect()  # The functions that the graph calls must outlive their tracing.
+    assert sorted(np.concatenate(ids(dataset))) == list(range(47))
+    assert {"ParallelInterleaveDatasetV4", "TFRecordDatasetV2", "ParseExampleV2"} <= op_names(dataset)
+    assert "GeneratorDataset" not in op_names(dataset)
+    assert dataset.options().autotune.enabled is None
+
+
+@pytest.mark.parametrize(
+    ("count", "compression", "options"),
+    [
+        (47, "gzip", {"epochs": 2, "start_batch": 5, "last_batch": "drop"}),
+        (47, None, {"epochs": None, "shard": (1, 3), "cache": "memory"}),
+        (3, None, {"epochs": 2, "shard": (3, 4), "last_batch": "wrap"}),
+        (3, None, {"shard": (3, 4)}),
+        (10, None, {"epochs": 2, "start_batch": 6}),
+    ],
+)
+def test_batches_that_span_windows_are_the_feeds(numbered, count, compression, options):
+    path, options = numbered(count, 3, compression), options | {"shuffle": True, "window_mib": 0.0002}
+    assert ids(read(path, 4, **options).take(30)) == ids(itertools.islice(feed(path, 4, **options), 30))
+
+
+def test_a_mix_of_small_and_large_records_is_the_feeds(numbered, tmp_path):
+    write({"id": np.arange(100, 107), "blob": [bytes(70_000)] * 7}, tmp_path / "large", shards=2)
+    options = {"shuffle": True, "only": ["id"], "window_mib": 0.2}
+    assert ids(read(tmp_path / "large", 3, **options)) == ids(feed(tmp_path / "large", 3, **options))
+    mix, options = {numbered(10): 2, tmp_path / "large": 1}, options | {"epochs": None, "start_batch": 3}
+    assert ids(read(mix, 4, **options).take(9)) == ids(itertools.islice(feed(mix, 4, **options), 9))
+
+
+def test_a_bucket_gives_the_feeds_batches(bucket):
+    write({"id": np.arange(47)}, f"{bucket}/data", shards=2)
+    assert ids(read(f"{bucket}/data", 8, shuffle=True)) == ids(feed(f"{bucket}/data", 8, shuffle=True))
+
+
+def rest_after_restoring(make_dataset, taken, folder):
+    """(what an iterator gives after `taken` elements, what a new one gives from a checkpoint of that moment)."""
+    first, second = iter(make_dataset()), iter(make_dataset())
+    collections.deque(itertools.islice(first, taken))
+    tf.train.Checkpoint(input=second).read(tf.train.Checkpoint(input=first).write(str(folder / "position")))
+    return ids(first), ids(second)
+
+
+@pytest.mark.parametrize(("taken", "compression", "has_transform"), [(14, "gzip", False), (24, None, True)])
+def test_a_checkpoint_of_the_iterator_resumes_in_its_pass_and_goes_on_to_the_next(
+    numbered, noise, tmp_path, taken, compression, has_transform
+):
+    path = numbered(47, 3, compression)
+    options = {"shuffle": True, "window_mib": 0.0002, "transform": noise if has_transform else None}
+    unbroken, resumed = rest_after_restoring(lambda: read(path, 4, **options).repeat(3), taken, tmp_path)
+    assert unbroken == resumed == ids(feed(path, 4, epochs=3, **options))[taken:]
+
+
+def test_single_records_come_unpadded_and_can_be_bucketed_by_length(varied, numbered, comparable):
+    singles = read(varied, None)
+    assert len(singles) == 7
+    expected = [record | {"name": np.array(record["name"], object)} for record in Records(varied)]
+    assert comparable(singles) == comparable(expected)
+    lengths = read(varied, None, only=["flags"]).bucket_by_sequence_length(
+        lambda row: tf.size(row["flags"]), [2], [9, 9]
+    )
+    assert [batch["flags"].shape for batch in lengths] == [(5, 1), (2, 2)]
+    assert ids(read(numbered(10), None, start_batch=7)) == [7, 8, 9]
+
+
+def test_variable_features_can_come_ragged(varied):
+    (batch,) = read(varied, 8, ragged=True, last_batch="pad", only=["quads", "image", "sound"])
+    assert sorted(batch) == ["image", "quads", "sound", "valid"]
+    for name in ("quads", "image", "sound"):
+        assert batch[name].to_list() == [record[name].tolist() for record in Records(varied)] + [[]]
+
+
+def write_examples(path, rows, compression=""):
+    def stored(values):
+        return {{bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0])]: {"value": values}}
+
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for row in rows:
+            lists = {name: stored(values) for name, values in row.items()}
+            writer.write(tf.train.Example(features={"feature": lists}).SerializeToString())
+
+
+def test_tensorflows_own_specs_give_what_parse_example_gives(tmp_path):
+    rows = [{"pair": [1.0, 2.0], "ids": [0, 5], "name": [b"a"], "tags": [b"x"], "steps": [1, 2]}, {}, {"steps": [3]}]
+    write_examples(tmp_path / "data", rows)
+    specs = {
+        "pair": tf.io.FixedLenFeature([2], tf.float32, [-1, -2]),
+        "name": tf.io.FixedLenFeature([], tf.string, "none"),
+        "label": tf.io.FixedLenFeature([], tf.int64, -1),
+        "ids": tf.io.VarLenFeature(tf.int64),
+        "tags": tf.io.RaggedFeature(tf.string),
+        "steps": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True, default_value=9),
+    }
+    (batch,), (payloads,) = read(tmp_path, 3, features=specs), tf.data.TFRecordDataset(tmp_path / "data").batch(3)
+    expected, arrays = tf.io.parse_example(payloads, specs), feed(tmp_path, 3, features=specs)[0]
+    assert {name: repr(batch[name]) for name in specs} == {name: repr(expected[name]) for name in specs}
+    for name in ("pair", "name", "label", "steps"):
+        np.testing.assert_array_equal(arrays[name], expected[name])
+    assert Records(tmp_path, features=specs)[1]["pair"].tolist() == [-1, -2]
+    for unusable in (tf.io.SparseFeature("i", "v", tf.int64, 3), tf.io.FixedLenFeature([2], tf.int64, [1, 2, 3])):
+        with pytest.raises(InputError, match=r"features holds|does not fit"):
+            read(tmp_path, 3, features={"x": unusable})
+
+
+def test_other_peoples_values_take_the_declared_types_and_a_misfit_names_its_record(tmp_path, comparable):
+    rows = [{"raw": [b"\1\0", b"\2\0"], "listed": [1, 2], "half": [0.5], "label": [label]} for label in (3, 4, 300)]
+    write_examples(tmp_path / "data", rows)
+    features = {"raw": Feature("uint16", (2,)), "listed": Feature("uint8", (None,)), "half": Feature("float64")}
+    assert comparable(read(tmp_path, 2, features=features)) == comparable(feed(tmp_path, 2, features=features))
+    for misfit, problem in [(Feature("uint8"), "record 2 at .*'label' holds"), (Feature("int64", (2,)), "record 0 at")]:
+        with pytest.raises(InputError, match=f"data: {problem}"):
+            list(read(tmp_path, 2, features={"label": misfit}))
+
+
+def test_sequence_examples_are_parsed_as_the_feed_parses_them(tmp_path, comparable):
+    def steps(*values):
+        return {"feature": [{"int64_list": {"value": step}} for step in values]}
+
+    with tf.io.TFRecordWriter(str(tmp_path / "data")) as writer:
+        for lists in (
+            {"xy": steps([1, 2]), "user": steps([5]), "words": steps([1, 2], [], [3])},
+            {"xy": steps([3, 4], [5, 6])},
+        ):
+            context = {"feature": {"user": {"int64_list": {"value": [7]}}}}
+            writer.write(
+                tf.train.SequenceExample(context=context, feature_lists={"feature_list": lists}).SerializeToString()
+            )
+    assert comparable(read(tmp_path, 2)) == comparable(feed(tmp_path, 2))
+
+
+def test_a_tf_map_may_branch_on_tensors(numbered):
+    def clipped(record):
+        return {"id": record["id"] if record["id"] < 1 else record["id"] * 10}
+
+    assert ids(read(numbered(3), None, shuffle=True, tf_map=clipped).filter(lambda row: row["id"] > 10)) == [20]
+
+
+def test_a_shard_that_is_replaced_or_removed_under_the_graph_is_an_error(tmp_path):
+    write({"id": np.arange(50)}, tmp_path / "data")
+    dataset = read(tmp_path / "data", 4)
+    assert len(ids(dataset)) == 13
+    write({"id": np.arange(50, 100)}, tmp_path / "data", delete=True)
+    for _ in range(2):
+        with pytest.raises(DamageError, match="changed or removed since it was opened"):
+            list(dataset)
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+
+
+STREAMED = {"features": {"id": Feature("int64")}, "window_mib": 0.0005}
+
+
+@pytest.fixture
+def unindexed(tmp_path):
+    """Four files of 30 records, each larger than the sample that opening takes."""
+    (tmp_path / "files").mkdir()
+    noise = np.random.default_rng(0).bytes(12_000)
+    for number, compression in enumerate(["", "GZIP", "ZLIB", ""]):
+        rows = [{"id": [30 * number + row], "noise": [noise]} for row in range(30)]
+        write_examples(tmp_path / "files" / f"{number}.tfrecord", rows, compression)
+    return tmp_path / "files"
+
+
+def test_given_features_files_without_an_index_are_shared_and_shuffled_with_no_scan(unindexed, tmp_path, monkeypatch):
+    monkeypatch.delattr(Store, "__init__")
+    assert ids(read(unindexed, 50, **STREAMED)) == [list(range(120))[start:][:50] for start in (0, 50, 100)]
+    options = STREAMED | {"shuffle": True, "window_mib": 0.2}
+    first, second = (ids(read(unindexed, None, shard=(worker, 2), **options).repeat(2)) for worker in (0, 1))
+    assert sorted(first[:60] + second[:60]) == sorted(first[60:] + second[60:]) == list(range(120))
+    assert sorted(first[:60]) != first[:60] != first[60:]
+    assert ids(read(unindexed, None, shard=(0, 2), epochs=2, start_batch=7, **options)) == first[7:]
+    unbroken, resumed = rest_after_restoring(lambda: read(unindexed, 8, **options).repeat(2), 5, tmp_path)
+    assert (unbroken, len(resumed)) == (resumed, 25)
+
+
+@pytest.mark.parametrize(("file", "problem"), [(3, "record 29 at offset"), (1, "gzip stream is cut short")])
+def test_a_file_without_an_index_that_is_cut_short_is_named_when_its_turn_comes(unindexed, file, problem):
+    path = unindexed / f"{file}.tfrecord"
+    path.write_bytes(path.read_bytes()[:-6])
+    batches = iter(read(unindexed, 10, **STREAMED))
+    assert ids([next(batches)]) == [list(range(10))]
+    with pytest.raises(DamageError, match=f"{path.name}: .*{problem}"):
+        list(batches)
+
+
+def test_files_without_an_index_are_streamed_from_a_bucket_too(unindexed, bucket, monkeypatch):
+    for path in unindexed.iterdir():
+        (as_path(bucket) / path.name).write_bytes(path.read_bytes())
+    monkeypatch.delattr(Store, "__init__")
+    assert np.concatenate(ids(read(bucket, 50, **STREAMED))).tolist() == list(range(120))

@@ -5,7 +5,8 @@ import contextlib
 import os
 import re
 import uuid
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 
 from tfpipe.errors import InputError
 from tfpipe.records.codec.framing import DamageError, Fault
@@ -13,8 +14,10 @@ from tfpipe.records.features import Feature
 
 _TICKET = re.compile(r"\[tfpipe error (\w+)\]")
 _NOTE = re.compile(r"\[tfpipe (damage|misfit) ((?:[0-9a-f]{2})+)\]")
+_SCOPE = re.compile(r"tfpipe_[0-9a-f]{32}")
 # Bounded, since an error that was prefetched may never be collected.
 _held: collections.deque[tuple[str, Exception]] = collections.deque(maxlen=16)
+_misfit_finders: dict[str, weakref.WeakMethod] = {}
 
 
 @contextlib.contextmanager
@@ -38,12 +41,19 @@ def original_errors() -> Iterator[None]:
         raise
 
 
+def parsing_scope(raise_misfit: Callable[[], None]) -> str:
+    """A name for a reader's parsing ops, whose errors name no record. After one, this method of the reader finds it."""
+    scope = f"tfpipe_{uuid.uuid4().hex}"
+    _misfit_finders[scope] = weakref.WeakMethod(raise_misfit, lambda _: _misfit_finders.pop(scope))
+    return scope
+
+
 def damage_note(shard: str) -> str:
     return _note("damage", str(Fault(shard, "a data service worker found it damaged, cut short or missing").error()))
 
 
 def misfit_note(name: str, feature: Feature) -> str:
-    return _note("misfit", f"{name!r} does not fit {feature} in some record; reading without data_service names it.")
+    return _note("misfit", f"{name!r} does not fit {feature} in some record; `tfpipe.Records` names it.")
 
 
 def _note(kind: str, message: str) -> str:
@@ -53,11 +63,13 @@ def _note(kind: str, message: str) -> str:
 
 def raise_original(error: Exception) -> None:
     """Returns if the error did not come from a reader."""
-    if note := _NOTE.search(str(error)):
+    text = str(error)
+    if ticket := _TICKET.search(text):
+        for entry in list(_held):
+            if entry[0] == ticket[1]:
+                _held.remove(entry)
+                raise entry[1] from entry[1].__cause__
+    if (scope := _SCOPE.search(text)) and (finder := _misfit_finders.get(scope[0])) and (raise_misfit := finder()):
+        raise_misfit()
+    if note := _NOTE.search(text):
         raise (DamageError if note[1] == "damage" else InputError)(os.fsdecode(bytes.fromhex(note[2]))) from None
-    if not (ticket := _TICKET.search(str(error))):
-        return
-    for entry in list(_held):
-        if entry[0] == ticket[1]:
-            _held.remove(entry)
-            raise entry[1] from entry[1].__cause__

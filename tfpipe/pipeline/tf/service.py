@@ -2,46 +2,36 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.frameworks import tf
-from tfpipe.pipeline.collate import WindowSlice, first_batch
 from tfpipe.pipeline.feeding import Feed
+from tfpipe.pipeline.tf.bridge import each_pass
 from tfpipe.pipeline.tf.error_relay import damage_note, errors_held
-from tfpipe.pipeline.tf.parse import (
-    Tensors,
-    as_written,
-    for_tensorflow,
-    parse,
-    tensor_specs,
-    untuned,
-    with_padding_rows,
-)
+from tfpipe.pipeline.tf.finishing import Finisher
+from tfpipe.pipeline.tf.graph import ENDLESS, read_blocks
+from tfpipe.pipeline.tf.parse import as_written
 from tfpipe.pipeline.tf.servers import reachable_address
-from tfpipe.pipeline.tf.tensorflow_internals import records_from
+from tfpipe.pipeline.tf.tensorflow_internals import shuffled, untuned
 from tfpipe.plan import Plan
-from tfpipe.plan.plan import Chunk
 from tfpipe.records import Records
-from tfpipe.records.codec.framing import Frames
-from tfpipe.records.features import Layout
+from tfpipe.records.reading import storage
 
 _BLOCK_BYTES = 256 << 10
 _COMPRESSED_BLOCK_BYTES = 32 << 20  # Reaching a block means inflating all that comes before it in its file.
 _MAX_BLOCKS = 1 << 18  # Their table travels in the graph.
 _MIN_TASKS = 16  # So that a small data set still spreads over the workers.
-_BLOCKS_READ_AT_ONCE = 8
-_ENDLESS = 2**62
+_MIN_BLOCKS_A_TASK = 8
 
 
 class ServiceTasks:
     """One data set as numbered tasks, which the dispatcher deals out and workers read in TensorFlow ops alone.
 
     A task is a window of blocks, drawn by (seed, epoch), that holds a whole number of batches, so only an epoch's last
-    task has a last batch. Elements are (payload, source, epoch, record). Each trainer keeps to its own share.
+    task has a last batch. Elements are (payload, key). Each trainer keeps to its own share.
     """
 
     def __init__(self, records: Records, plan: Plan, source: int) -> None:
@@ -50,10 +40,13 @@ class ServiceTasks:
         if len(records) < order.shard[1]:
             raise InputError(f"{order.shard[1]} trainers cannot share {len(records)} records through the data service.")
         first, self._count = plan.streams[source].own_share()
+        for file in records.store.files:
+            if storage.is_remote(file.path) and not file.path.startswith("gs://"):
+                raise InputError(f"{file.path}: the data service's workers cannot open this store; mount it instead.")
         is_compressed = any(file.compression for file in records.store.files)
         block_bytes = _COMPRESSED_BLOCK_BYTES if is_compressed else _BLOCK_BYTES
         window = min(order.window_mib * 2**20 / records.mean_record_bytes, self._count / _MIN_TASKS)
-        wanted = min(block_bytes / records.mean_record_bytes, window / _BLOCKS_READ_AT_ONCE)
+        wanted = min(block_bytes / records.mean_record_bytes, window / _MIN_BLOCKS_A_TASK)
         block = _fitting_block(max(1, int(wanted), self._count // _MAX_BLOCKS), order.batch_size)
         unit = max(block, order.batch_size)
         self._rows = max(1, int(window // unit)) * unit
@@ -70,7 +63,7 @@ class ServiceTasks:
         epoch, place = divmod(self._plan.position(self._source, self._order.start_batch), self._count)
         tasks_done, skipped = divmod(place, self._rows)
         first = (first_epoch + epoch) * self._tasks + tasks_done
-        return tf.data.Dataset.range(first, _ENDLESS).flat_map(
+        return tf.data.Dataset.range(first, ENDLESS).flat_map(
             lambda task: self._records(task).skip(_only_if(task == first, skipped))
         )
 
@@ -86,7 +79,7 @@ class ServiceTasks:
         def batches(task: Any) -> Any:
             records = self._records(task)
             batched = (records.repeat() if self._order.last_batch == "wrap" else records).batch(size)
-            nothing = tuple(tf.zeros([0], spec.dtype) for spec in batched.element_spec)
+            nothing = tf.zeros([0], tf.string), tf.zeros([0, 3], tf.int64)
             is_last = task % self._tasks == self._tasks - 1
             count = task_steps + _only_if(is_last, steps - self._tasks * task_steps)
             filled = batched.concatenate(tf.data.Dataset.from_tensors(nothing))
@@ -104,40 +97,32 @@ class ServiceTasks:
         if order.shuffle and self._whole_blocks > 1:
             # A short final block stays last, so that every other task is whole batches.
             last = self._whole_blocks - 1
-            shuffled = tf.random.experimental.index_shuffle(
+            drawn = tf.random.experimental.index_shuffle(
                 tf.minimum(blocks, last), _mixed(seeds), tf.constant(last, tf.int64)
             )
-            blocks = tf.where(blocks > last, blocks, shuffled)
+            blocks = tf.where(blocks > last, blocks, drawn)
         numbers = tf.ragged.range(tf.gather(self._block_spans, blocks), tf.gather(self._block_spans, blocks + 1)).values
-        spans = tf.data.Dataset.from_tensor_slices(tf.gather(self._spans, numbers))
-        window = spans.interleave(self._read_span, _BLOCKS_READ_AT_ONCE, num_parallel_calls=_BLOCKS_READ_AT_ONCE)
-        records = window.unbatch()
-        if order.shuffle:
-            records = records.shuffle(self._rows, _window_seed(seeds, task), reshuffle_each_iteration=False)
-        return records.map(lambda payload, record: (payload, tf.constant(self._source, tf.int64), epoch, record))
+        spans = tf.gather(self._spans, numbers)
 
-    def _read_span(self, span: Any) -> Any:
-        """One element: (payloads, their record numbers)."""
-        file, offset, record, count = tf.unstack(span)
-        found = records_from(tf.gather(self._paths, file), tf.gather(self._compressions, file), offset, _BLOCK_BYTES)
+        @as_written
+        def checked(span: Any, block: tuple[Any, Any]) -> tuple[Any, Any]:
+            first_record, payloads = block
+            is_there = tf.raw_ops.Assert(condition=first_record == span[4], data=[tf.gather(self._notes, span[0])])
+            with tf.control_dependencies([is_there]):
+                records = first_record + tf.range(span[2])
+                keys = tf.stack([tf.fill(span[2:3], np.int64(self._source)), tf.fill(span[2:3], epoch), records], 1)
+                return tf.identity(payloads), keys
 
-        def checked(payloads: Any) -> tuple[Any, Any]:
-            is_whole = tf.size(payloads, tf.int64) == count
-            with tf.control_dependencies([tf.debugging.Assert(is_whole, [tf.gather(self._notes, file)])]):
-                return tf.identity(payloads), tf.range(record, record + count)
-
-        # TensorFlow's own error names no file, and a file cut between records raises none, so the count decides.
-        nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-        return found.ignore_errors().batch(count).concatenate(nothing).take(1).map(checked)
+        # A damaged block is left out, so that another one, or this mark of the end, comes in its place.
+        end = tf.data.Dataset.from_tensors((np.int64(-1), tf.zeros([0], tf.string)))
+        found = read_blocks(spans, self._paths, self._compressions).concatenate(end)
+        records = tf.data.Dataset.zip(tf.data.Dataset.from_tensor_slices(spans), found).map(checked).unbatch()
+        return shuffled(records, self._rows, order.seed, task * 2**16 + self._source) if order.shuffle else records
 
 
 def _mixed(seeds: Any) -> Any:
     """`index_shuffle` uses only the low bits of its seeds."""
     return tf.random.stateless_uniform([2], seeds, 0, 2**31, tf.int64)
-
-
-def _window_seed(seeds: Any, task: Any) -> Any:
-    return tf.random.stateless_uniform([], tf.random.fold_in(seeds, task), 1, 2**62, tf.int64)
 
 
 def _only_if(condition: Any, number: int) -> Any:
@@ -152,47 +137,35 @@ def _fitting_block(wanted: int, batch_size: int) -> int:
 
 
 def _spans(records: Records, first: int, count: int, block: int) -> tuple[np.ndarray, np.ndarray]:
-    """[n, (file, offset, first record, records)] for the parts of blocks in each file, and where each block's begin."""
+    """A table for `read_blocks` of the parts of blocks in each file, and where each block's rows begin."""
     store, base = records.store, records.numbers.start
     block_starts = np.append(np.arange(first, first + count, block), first + count) + base
     cuts = np.union1d(block_starts, np.clip(store.firsts, block_starts[0], block_starts[-1]))
     files = np.searchsorted(store.firsts, cuts[:-1], "right") - 1
-    spans = np.stack([files, store.places(cuts[:-1], files)[0], cuts[:-1] - base, np.diff(cuts)], axis=1)
+    offsets, buffers = store.places(cuts[:-1], files)[0], np.full(len(files), _BLOCK_BYTES)
+    spans = np.stack([files, offsets, np.diff(cuts), buffers, cuts[:-1] - base], axis=1)
     return spans, np.searchsorted(cuts, block_starts)
 
 
-def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -> Any:
+def through_service(batches: Feed, address: str, finisher: Finisher) -> Any:
     """The same records each epoch as `batches` gives, in the order in which the workers deliver them.
 
-    `finish` adds the caller's own ops to a data set of batches. They run on the workers, unless they must follow a
-    Python transform.
+    The workers finish the batches, unless that takes a Python transform.
     """
-    if batches.collator.decoder.layout == Layout.SEQUENCE_EXAMPLE:
-        raise InputError("the data service does not parse SequenceExamples; read them with features='raw' and tf_map.")
     plan, target = batches.plan, f"grpc://{reachable_address(address)}"
     tasks = [ServiceTasks(source.records, plan, number) for number, source in enumerate(batches.sources)]
-    specs = tensor_specs(batches.collator.outputs, None if plan.has_short_batches else plan.order.batch_size)
-    on_workers = batches.collator.transform is None
-
-    def finished(payloads: Any) -> Any:
-        def shaped(*parts: Any) -> Tensors:
-            batch = (_parsed if on_workers else _transformed)(batches, *parts)
-            return {name: tf.ensure_shape(part, specs[name].shape) for name, part in batch.items()}
-
-        return finish(payloads.map(as_written(shaped), num_parallel_calls=tf.data.AUTOTUNE))
+    on_workers = finisher.collator is None
 
     def job(payloads: Any) -> Any:
         service = tf.data.experimental.service
-        dataset = (finished(payloads) if on_workers else payloads).with_options(untuned())
+        dataset = untuned(finisher.finish(payloads) if on_workers else payloads)
         with warnings.catch_warnings():
             # TensorFlow warns of its own look at the options while it is tracing.
             warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
             # Decoded images barely compress, and trying costs both ends time.
             return dataset.apply(service.distribute(service.ShardingPolicy.DYNAMIC, target, compression=None))
 
-    @as_written
-    def one_pass(_: Any) -> Any:
-        first = tf.ensure_shape(tf.numpy_function(lambda: np.int64(plan.next_pass().first_epoch), [], tf.int64), [])
+    def one_pass(first: Any) -> Any:
         if plan.order.epochs is None or (steps := plan.steps_an_epoch) is None:
             return job(_endless(tasks, plan, first))
         # Within one job, a slow worker's batches would arrive among those of the next epoch.
@@ -203,12 +176,12 @@ def through_service(batches: Feed, address: str, finish: Callable[[Any], Any]) -
         """The workers cannot tell a shard from one that has replaced it."""
         with errors_held():
             for source in batches.sources:
-                source.records.store.require_unchanged()
+                source.store.require_unchanged()
         return True
 
-    served = tf.data.Dataset.range(1).flat_map(one_pass)
+    served = each_pass(plan.order, one_pass)
     served = served.filter(as_written(lambda *_: tf.ensure_shape(tf.numpy_function(is_unchanged, [], tf.bool), [])))
-    return served if on_workers else finished(served)
+    return served if on_workers else finisher.finish(served)
 
 
 def _endless(tasks: list[ServiceTasks], plan: Plan, first_epoch: Any) -> Any:
@@ -217,26 +190,3 @@ def _endless(tasks: list[ServiceTasks], plan: Plan, first_epoch: Any) -> Any:
         return streams[0].batch(plan.order.batch_size)
     weights = [weight / sum(plan.weights) for weight in plan.weights]
     return tf.data.Dataset.sample_from_datasets(streams, weights, plan.order.seed).batch(plan.order.batch_size)
-
-
-def _parsed(batches: Feed, payloads: Any, *_: Any) -> Tensors:
-    decoder, order = batches.collator.decoder, batches.plan.order
-    is_raw = decoder.layout == Layout.RAW
-    batch = dict.fromkeys(decoder.features, payloads) if is_raw else parse(payloads, decoder.features)
-    return with_padding_rows(batch, tf.size(payloads), order.batch_size) if order.pads else batch
-
-
-def _transformed(batches: Feed, *parts: Any) -> Tensors:
-    collator = batches.collator
-
-    def transform(payloads: np.ndarray, sources: np.ndarray, epochs: np.ndarray, records: np.ndarray) -> list[Any]:
-        with errors_held():
-            slices = [
-                WindowSlice(int(sources[row]), int(epochs[row]), records[row : row + 1], Frames.around(payload))
-                for row, payload in enumerate(payloads)
-            ]
-            batch = first_batch(collator.collate(Chunk(0, 1, len(slices)), slices, None))
-            return [for_tensorflow(batch[name]) for name in collator.outputs]
-
-    dtypes = [spec.dtype for spec in tensor_specs(collator.outputs).values()]
-    return dict(zip(collator.outputs, tf.numpy_function(transform, parts, dtypes), strict=True))

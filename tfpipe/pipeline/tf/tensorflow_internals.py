@@ -122,12 +122,40 @@ for _name, _method in vars(tf.data.Dataset).items():
         setattr(RelayingDataset, _name, _relaying(_method))
 
 
-def records_from(path: Any, compression: Any, offset: Any, buffer_bytes: int) -> Any:
+def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A caller's function as `Dataset.map` would take it here, though it is traced where AutoGraph is off."""
+    autograph = tf.__internal__.autograph
+    return autograph.tf_convert(function, autograph.control_status_ctx())
+
+
+def untuned(dataset: Any) -> Any:
+    """For a pipeline that is all ours. Closing an iterator can wait out the tuner's sleep, which grows to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
+def records_from(path: Any, compression: Any, offset: Any, buffer_bytes: Any) -> Any:
     """A file's records from a byte offset, which `tf.data.TFRecordDataset` has no argument for."""
     variant = tf.raw_ops.TFRecordDatasetV2(
         filenames=path, compression_type=compression, buffer_size=buffer_bytes, byte_offsets=offset
     )
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+
+
+def shuffled(records: Any, buffer_records: int, seed: int, draw: Any) -> Any:
+    """By these two numbers alone. `Dataset.shuffle` takes one, and mixes in the seed of `tf.random.set_seed`."""
+    spec = records.element_spec
+    variant = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(records),
+        buffer_size=buffer_records,
+        seed=seed % 2**63,
+        seed2=draw + 1,  # Two zeros would ask for a seed at random.
+        reshuffle_each_iteration=False,
+        output_types=[part.dtype for part in tf.nest.flatten(spec)],
+        output_shapes=[part.shape for part in tf.nest.flatten(spec)],
+    )
+    return _WrappingDataset(records, variant)
 
 
 @atexit.register

@@ -24,6 +24,7 @@ from tfpipe.records.features import (
 _NO_STEPS = np.empty(0, np.int64)
 _MANY_VALUES, _SHORT_BYTES = 100, 1000
 _NO_NAMES = np.empty((0, 3), np.int64)
+_MISFIT_REMEDY = "a shape of (None,) takes any number, and a default stands in for none"
 _NOT_AN_EXAMPLE = "it is not a tf.train.Example; features='raw' gives its bytes"
 
 
@@ -79,6 +80,12 @@ def cut_out(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> Iterator
     return (view[start : start + size].tobytes() for start, size in zip(starts.tolist(), sizes.tolist(), strict=True))
 
 
+def payloads_of(frames: Frames) -> np.ndarray:
+    """[records] of `bytes`."""
+    payloads = cut_out(frames.data, frames.starts + HEADER_BYTES, frames.sizes - FRAME_BYTES)
+    return np.fromiter(payloads, object, len(frames.sizes))
+
+
 def _joined(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     joined = Frames.empty(sizes.copy())
     Frames(data, starts.copy(), joined.sizes).copy_to(joined)
@@ -121,7 +128,7 @@ def padded(values: np.ndarray, shapes: np.ndarray, feature: Feature, batches: in
     largest = shapes.reshape(batches, rows, -1).max(axis=1)
     counts, rooms = shapes.prod(axis=1), np.repeat(largest.prod(axis=1), rows)
     starts, places = np.cumsum(counts) - counts, np.cumsum(rooms) - rooms
-    out = feature.zeros((rooms.sum(),))
+    out = feature.zeros((rooms.sum(),)) if feature.default is None else np.full(rooms.sum(), feature.default)
     if feature.variable_axes != (0,):
         for row, (shape, start, place) in enumerate(zip(shapes.tolist(), starts, places, strict=True)):
             room = out[place : place + rooms[row]].reshape(largest[row // rows])
@@ -132,6 +139,18 @@ def padded(values: np.ndarray, shapes: np.ndarray, feature: Feature, batches: in
         size = values.itemsize
         copy_spans(values.view(np.uint8), starts * size, counts * size, out.view(np.uint8), places * size)
     return UnevenBatches(out, np.insert(largest, 0, rows, axis=1))
+
+
+def _stacked(name: str, feature: Feature, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The values of a feature of fixed shape, with its default in the rows that have none."""
+    is_present = counts == feature.fixed_size
+    if is_present.all():
+        return values
+    if feature.default is None or counts[~is_present].any():
+        raise MisfitError(f"{name!r} does not fit {feature}")
+    rows = np.tile(feature.default.reshape(-1), (len(counts), 1))
+    rows[is_present] = values.reshape(-1, feature.fixed_size)
+    return rows
 
 
 class Decoder:
@@ -177,6 +196,8 @@ class Decoder:
             else:
                 stored, step_lengths = extract(data, table[column : column + 1], kind, count, steps)
                 values = step_lengths if is_step_lengths else convert(name, feature, data, kind, stored)
+            if not len(values) and feature.default is not None and not feature.variable_axes:
+                values = feature.default.flatten()
             if feature.variable_axes or len(values) != feature.fixed_size:
                 shape = self._shape(name, feature, len(values), data, table)
             record[name] = values.reshape(shape) if shape else values[0]
@@ -186,8 +207,7 @@ class Decoder:
         """Equal batches, parsed in one pass. `name/length` gives a padded feature's sizes along its variable axes."""
         rows = len(frames.sizes)
         if self.layout == Layout.RAW:
-            payloads = cut_out(frames.data, frames.starts + HEADER_BYTES, frames.sizes - FRAME_BYTES)
-            return dict.fromkeys(self.features, np.fromiter(payloads, object, rows).reshape(batches, -1))
+            return dict.fromkeys(self.features, payloads_of(frames).reshape(batches, -1))
         table = np.zeros((rows, len(self._hashes), wire.FIELDS), np.int64)
         row, _ = wire.locate(*frames, self._hashes, table, _NO_NAMES)
         if row >= 0:
@@ -225,9 +245,7 @@ class Decoder:
                     ends = np.append(0, np.cumsum(stored[:, 1]))[np.cumsum(counts)]
                     counts = np.diff(ends, prepend=0) // values.itemsize
             if not feature.variable_axes:
-                if (counts != feature.fixed_size).any():
-                    raise MisfitError(f"{name!r} does not fit {feature}")
-                batch[name] = values.reshape(*leading, *feature.shape)
+                batch[name] = _stacked(name, feature, values, counts).reshape(*leading, *feature.shape)
             else:
                 shapes = self._shapes(name, feature, counts, data, table)
                 batch[name] = padded(values, shapes, feature, batches)
@@ -246,7 +264,7 @@ class Decoder:
             shape = tuple(count // feature.fixed_size if size is None else size for size in feature.shape)
         if math.prod(shape) != count or min(shape, default=0) < 0 or not feature.fits(shape):
             found = f"has {count} values" if count else "is missing or empty"
-            raise MisfitError(f"{name!r} {found}, which does not fit {feature}; a shape of (None,) takes any number")
+            raise MisfitError(f"{name!r} {found}, which does not fit {feature}; {_MISFIT_REMEDY}")
         return shape
 
     def _shapes(

@@ -4,6 +4,7 @@ CRC-32C is computed here, inside the kernels, because a call to google-crc32c fo
 """
 
 import platform
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,11 +135,11 @@ class Frames(NamedTuple):
         return cls(np.empty(sizes.sum(), np.uint8), np.cumsum(sizes) - sizes, sizes)
 
     @classmethod
-    def around(cls, payload: bytes) -> "Frames":
-        """One frame whose header and footer are left unwritten, for a payload that has been checked elsewhere."""
-        frames = cls.empty(np.array([len(payload) + FRAME_BYTES]))
-        frames.data[HEADER_BYTES:-FOOTER_BYTES] = np.frombuffer(payload, np.uint8)
-        return frames
+    def around(cls, payloads: Sequence[bytes]) -> "Frames":
+        """Frames whose headers and footers are blank, for payloads that have been checked elsewhere."""
+        sizes = np.fromiter(map(len, payloads), np.int64, len(payloads)) + FRAME_BYTES
+        joined = bytearray(FRAME_BYTES).join([b"", *payloads, b""])
+        return cls(np.frombuffer(joined, np.uint8), np.cumsum(sizes) - sizes + FOOTER_BYTES, sizes)
 
     def select(self, which: slice | np.ndarray) -> "Frames":
         return Frames(self.data, self.starts[which], self.sizes[which])

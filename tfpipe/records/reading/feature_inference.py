@@ -8,6 +8,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.records.codec import wire
+from tfpipe.records.codec.encoding import stored_kind
 from tfpipe.records.codec.framing import Frames
 from tfpipe.records.features import LIST_SUFFIX, RAW_FEATURES, STEP_LENGTHS_SUFFIX, Feature, Layout, common_features
 from tfpipe.records.reading.discovery import FoundShard, describe
@@ -80,6 +81,11 @@ class FeatureInference:
                 features[name + STEP_LENGTHS_SUFFIX] = Feature("int64", (None,))
         return features
 
+    @property
+    def stored_kinds(self) -> dict[str, int]:
+        """The kind of list that holds each feature that has been seen with a value."""
+        return {self._name_of(key): min(seen.kinds) for key, seen in self._statistics.items() if seen.kinds}
+
     def _name_of(self, key: str) -> str:
         """A feature list keeps its suffix only where the context has taken its name."""
         name = key.removesuffix(LIST_SUFFIX)
@@ -137,6 +143,12 @@ class Schema:
         if self._uses_inference:
             sources[self._name] = self.inference.features(self._name)
         return common_features(sources)
+
+    @property
+    def stored_kinds(self) -> dict[str, int]:
+        listed = [manifest.features for manifest in self._manifests.values()]
+        kinds = {name: stored_kind(feature) for features in listed for name, feature in features.items()}
+        return self.inference.stored_kinds | kinds
 
     @property
     def _uses_inference(self) -> bool:

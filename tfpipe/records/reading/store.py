@@ -33,7 +33,7 @@ class Store:
         self.name, found = describe(paths), find_shards(paths)
         for fault in missing_shards(paths, found):
             _logger.warning("%s, so only a part of the data is read.", fault)
-        self.schema, self._cache = Schema(found), LocalCache()
+        self.schema, self.cache = Schema(found), LocalCache()
         self._is_remote = any(storage.is_remote(item.path) for item in found)
         listed = storage.for_each(lambda item: item.shard and open_listed(item, item.shard), found, self._is_remote)
         unlisted = {at: open_unlisted(item, self.schema.inference) for at, item in enumerate(found) if not item.shard}
@@ -52,7 +52,7 @@ class Store:
 
     def cached_in(self, folder: PathLike) -> Self:
         store = copy.copy(self)
-        store._cache = LocalCache(folder)
+        store.cache = LocalCache(folder)
         return store
 
     def offsets(self, file: int) -> np.ndarray:
@@ -74,9 +74,11 @@ class Store:
         record = number - self.firsts[file]
         return Fault(self.files[file].path, problem, record, int(self.offsets(file)[record]))
 
-    def require_unchanged(self) -> None:
-        """Checks the data set as a whole, for when another process reads it and the files that it read are unknown."""
-        for file in self._watched:
+    def require_unchanged(self, files: Sequence[ShardFile] | None = None) -> None:
+        """Checks the files that have just been read or, where those are unknown, the data set as a whole."""
+        # A store has compared the version with each request.
+        originals = [file for file in files or () if not (self.cache.holds(file) or file.stamp.e_tag)]
+        for file in self._watched if files is None else _files_to_watch(originals):
             file.require_unchanged()
 
     def read_one(self, number: int) -> np.ndarray:
@@ -84,7 +86,7 @@ class Store:
         at = bisect.bisect_right(self.firsts, number) - 1
         file = self.files[at]
         try:
-            place = self._has_offsets[at] and self._cache.place(file, True)
+            place = self._has_offsets[at] and self.cache.place(file, True)
             if place and not storage.is_remote(place.path):
                 start = self._offsets.item(number + at)
                 size = self._offsets.item(number + at + 1) - start
@@ -112,9 +114,7 @@ class Store:
         except (DamageError, FileNotFoundError) as error:
             storage.for_each(operator.methodcaller("require_unchanged", error), touched, self._is_remote)
             raise
-        # A store has compared the version with each request.
-        for file in _files_to_watch([file for file in touched if not (self._cache.holds(file) or file.stamp.e_tag)]):
-            file.require_unchanged()
+        self.require_unchanged(touched)
         rows = np.empty_like(order)
         rows[order] = np.arange(len(order))
         return frames.select(rows)
@@ -123,7 +123,7 @@ class Store:
         starts, sizes = self.places(numbers, files)
         frames = Frames.empty(sizes)
         # Readers that share a shard without a copy would each inflate it from its start.
-        most = min(_PARALLEL_READS, touched if self._cache.is_short_of_room else len(numbers))
+        most = min(_PARALLEL_READS, touched if self.cache.is_short_of_room else len(numbers))
         readers = max(1, min(len(frames.data) // _BYTES_A_READER, most))
         parts = [slice(len(numbers) * at // readers, len(numbers) * (at + 1) // readers) for at in range(readers)]
 
@@ -142,7 +142,7 @@ class Store:
         # Adding the file's number breaks a run where the file changes.
         run_starts = _run_starts(numbers + files, 1)
         touched, run_files = np.unique(files[run_starts], return_inverse=True)
-        places = [self._cache.place(self.files[file], alone) for file in touched.tolist()]
+        places = [self.cache.place(self.files[file], alone) for file in touched.tolist()]
         offsets = starts[run_starts] + np.array([place.offset if place else 0 for place in places])[run_files]
         sizes = np.add.reduceat(frames.sizes, run_starts)
         spans = np.stack([run_files, offsets, sizes, frames.starts[run_starts]], axis=1)
@@ -158,7 +158,7 @@ class Store:
         else:
             row, finding = framing.first_unsound(*frames)
         if finding != framing.SOUND:
-            cached = self._cache.discard(self.files[files[row]])
+            cached = self.cache.discard(self.files[files[row]])
             where = f" in the cached copy {cached}, which is now removed" if cached else ""
             raise self.fault(int(numbers[row]), FINDINGS[finding] + where).error()
 

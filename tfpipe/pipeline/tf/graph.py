@@ -1,0 +1,295 @@
+"""A plan as a tf.data graph. Importing this file loads TensorFlow.
+
+For each window, Python says where its blocks lie and in which order their records are used. TensorFlow reads the
+blocks in a parallel interleave, puts the records in that order, cuts them into batches and parses them.
+"""
+
+import collections
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfpipe.frameworks import tf
+from tfpipe.pipeline.feeding import Feed
+from tfpipe.pipeline.source import Source
+from tfpipe.pipeline.tf.bridge import KEYS, NUMBER, NUMBERS, TEXTS, call_python, each_pass
+from tfpipe.pipeline.tf.error_relay import parsing_scope
+from tfpipe.pipeline.tf.finishing import Finisher
+from tfpipe.pipeline.tf.parse import as_written
+from tfpipe.pipeline.tf.tensorflow_internals import records_from
+from tfpipe.plan import Plan
+from tfpipe.plan.plan import Chunk
+from tfpipe.records.codec.decoding import Decoder, MisfitError, payloads_of
+from tfpipe.records.reading import storage
+from tfpipe.records.reading.store import Store
+
+ENDLESS = 2**62
+_BLOCKS_READ_AT_ONCE = 8
+_MAX_BLOCK_BYTES = 512 << 10
+# From this size a record is a block of its own. It is read in its turn and without a buffer, and is never copied.
+_LARGE_RECORD_BYTES = 64 << 10
+# Small batches are parsed together up to this size, which spreads TensorFlow's cost for each call.
+_CHUNK_BYTES, _CHUNK_RECORDS = 2 << 20, 1 << 13
+_SLOTS_A_CALL = 1 << 16
+_WINDOWS_REMEMBERED = 4
+_BLOCKS = tf.TensorSpec([None, 5], tf.int64)
+
+
+def block_table(store: Store, numbers: np.ndarray, is_start: np.ndarray) -> np.ndarray:
+    """[blocks, (file, offset, records, bytes to buffer, first row)], for the neighbours that each `is_start` leads."""
+    files = np.searchsorted(store.firsts, numbers, "right") - 1
+    offsets, sizes = store.places(numbers, files)
+    rows = np.flatnonzero(is_start | (np.diff(files, prepend=-1) != 0))
+    counts, sizes = np.diff(rows, append=len(numbers)), np.add.reduceat(sizes, rows)
+    buffers = np.where(counts == 1, 0, np.minimum(sizes, 2 * _MAX_BLOCK_BYTES))
+    return np.stack([files[rows], offsets[rows], counts, buffers, rows], axis=1)
+
+
+def read_blocks(table: Any, paths: Any, compressions: Any) -> Any:
+    """A data set of (first row, payloads) for each block of a `block_table`, less any that is damaged.
+
+    TensorFlow's own error names no file, and a file cut between records raises none, so the caller looks for gaps.
+    """
+
+    @as_written
+    def read_block(path: Any, compression: Any, offset: Any, count: Any, buffer: Any, row: Any) -> Any:
+        payloads = records_from(path, compression, offset, buffer).batch(count, drop_remainder=True)
+        # Unlike `take`, this ends after a failure too. A file that is gone would be tried for ever.
+        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(row), payloads)
+
+    files, *columns = tf.unstack(table, axis=1)
+    blocks = tf.data.Dataset.from_tensor_slices((tf.gather(paths, files), tf.gather(compressions, files), *columns))
+    at_once = _BLOCKS_READ_AT_ONCE
+    return blocks.interleave(read_block, at_once, num_parallel_calls=at_once, deterministic=True).ignore_errors()
+
+
+class _Window(NamedTuple):
+    """Its payloads are the rows of `fetched` or the blocks of `table`, stacked. `places` count through them."""
+
+    fetched: np.ndarray
+    table: np.ndarray
+    paths: np.ndarray
+    places: np.ndarray
+    keys: np.ndarray
+    ticket: np.int64
+
+
+class _SourceGraph:
+    """One data set's records in the plan's order. Positions count the records that this worker takes from it."""
+
+    def __init__(self, plan: Plan, number: int, source: Source, decoder: Decoder) -> None:
+        self._plan, self._number, self._source, self._decoder = plan, number, source, decoder
+        self._record_bytes = source.records.mean_record_bytes
+        self.has_large_records = self._record_bytes >= _LARGE_RECORD_BYTES
+        self._step = max(plan.streams[number].window_size, plan.order.batch_size)
+        self._recent: collections.deque[np.ndarray] = collections.deque(maxlen=_WINDOWS_REMEMBERED)
+        self._tickets = itertools.count()
+        # Each window's files and their local copies, which must stay open until TensorFlow has read them.
+        self._in_use: dict[int, dict[int, Any]] = {}
+
+    def records(self, first_epoch: Any, start: Any, stop: Any) -> Any:
+        """A data set of single (payload, key)."""
+        if self.has_large_records:
+            return self._windows(first_epoch, start, stop).unbatch()
+        return self.chunks(first_epoch, start, stop, 1).unbatch()
+
+    def chunks(self, first_epoch: Any, start: Any, stop: Any, rows_a_batch: int, parser: Finisher | None = None) -> Any:
+        """A data set of runs of (payloads, keys) or, with a parser, of parsed rows."""
+        batches = max(1, int(min(_CHUNK_BYTES / self._record_bytes, _CHUNK_RECORDS)) // rows_a_batch)
+
+        @as_written
+        def cut(payloads: Any, places: Any, keys: Any) -> Any:
+            # Parsing at once finds the gathered records still in the processor's cache.
+            @as_written
+            def gathered(places: Any, keys: Any) -> Any:
+                chunk = tf.gather(payloads, places)
+                return parser.parse(chunk) if parser else (chunk, keys)
+
+            parts = tf.data.Dataset.from_tensors((places, keys)).rebatch(batches * rows_a_batch)
+            return parts.map(
+                gathered, num_parallel_calls=parser.form.parallel_calls if parser else 1, deterministic=True
+            )
+
+        return self._windows(first_epoch, start, stop).flat_map(cut)
+
+    def raise_misfit(self) -> None:
+        records = self._source.records
+        for numbers in list(self._recent):
+            try:
+                self._decoder.records(self._source.fetch(numbers))
+            except MisfitError as error:
+                raise records.misfit(records.numbers[numbers[error.row]], error) from None
+
+    def _windows(self, first_epoch: Any, start: Any, stop: Any) -> Any:
+        """A data set of (payloads, places, keys); large records come in order, and have no places."""
+
+        @as_written
+        def window(position: Any) -> Any:
+            specs = tf.TensorSpec([None, None], tf.string), _BLOCKS, TEXTS, NUMBERS, KEYS, NUMBER
+            planned: Any = _Window(*call_python(self._plan_window, [first_epoch, start, stop, position], *specs))
+            fetched = tf.data.Dataset.from_tensor_slices(
+                (planned.places[: tf.shape(planned.fetched)[0]], planned.fetched)
+            )
+            blocks = read_blocks(planned.table, planned.paths, tf.fill(tf.shape(planned.paths), ""))
+            expected = tf.shape(planned.fetched, tf.int64)[0] + tf.shape(planned.table, tf.int64)[0]
+            # Asking for one more closes the files, which keeps them out of a checkpoint.
+            parts = fetched.concatenate(blocks)
+            stacked = parts.batch(expected + 1) if self.has_large_records else parts.padded_batch(expected + 1)
+            nothing = tf.data.Dataset.from_tensors((tf.zeros([0], tf.int64), tf.zeros([0, 0], tf.string)))
+
+            @as_written
+            def confirmed(labels: Any, payloads: Any) -> Any:
+                is_whole = tf.size(labels, tf.int64) == expected
+                (keys,) = call_python(self._confirm, [planned.ticket, is_whole, planned.keys], KEYS)
+                flat = tf.reshape(payloads, [-1])
+                return (flat, keys) if self.has_large_records else (flat, planned.places, keys)
+
+            return stacked.concatenate(nothing).take(1).map(confirmed)
+
+        return tf.data.Dataset.range(start, stop, self._step).flat_map(window).prefetch(1)
+
+    def _plan_window(self, first_epoch: int, start: int, stop: int, position: int) -> _Window:
+        keys = self._keys(first_epoch, start, position, min(position + self._step, stop))
+        records, ticket = keys[:, 2], np.int64(next(self._tickets))
+        self._recent.append(records)
+        store, numbers = self._source.store, records + self._source.records.numbers.start
+        if self.has_large_records:
+            places, is_start = np.arange(len(numbers)), np.ones(len(numbers), bool)
+        else:
+            numbers, places = np.unique(numbers, return_inverse=True)
+            is_start = self._block_starts(numbers)
+        if (copies := self._local_copies(numbers)) is None:
+            payloads = payloads_of(self._source.fetch(records)) if len(records) else np.empty(0, object)
+            fetched = payloads.reshape((-1, 1) if self.has_large_records else (min(1, len(records)), len(records)))
+            return _Window(fetched, np.empty((0, 5), np.int64), np.empty(0, object), np.arange(len(keys)), keys, ticket)
+        self._in_use[int(ticket)] = copies
+        table = block_table(store, numbers, is_start)
+        table[:, 0] = np.searchsorted(list(copies), table[:, 0])
+        table[:, 1] += np.array([copy.offset for copy in copies.values()])[table[:, 0]]
+        counts, firsts = table[:, 2], table[:, 4]
+        places += np.repeat(np.arange(len(table)) * counts.max() - firsts, counts)[places]
+        paths = np.array([os.fsencode(copy.path) for copy in copies.values()], object)
+        return _Window(np.empty((0, 1), object), table, paths, places, keys, ticket)
+
+    def _keys(self, first_epoch: int, start: int, low: int, high: int) -> np.ndarray:
+        """Of the windows that begin from position `low` up to `high`, which are most often one."""
+        if self._plan.first_epoch != first_epoch:
+            self._plan = self._plan.from_epoch(first_epoch)
+        stream = self._plan.streams[self._number]
+        position, parts = low if low == start else stream.window_end(low - 1), [np.empty((0, 3), np.int64)]
+        while position < high:
+            epoch, records = stream.window_at(position)
+            parts.append(np.stack(np.broadcast_arrays(self._number, epoch, records), axis=1))
+            position += len(records)
+        return np.concatenate(parts)
+
+    def _block_starts(self, ascending: np.ndarray) -> np.ndarray:
+        """Runs of neighbours are cut short enough to spread over threads, and to be padded to one length cheaply."""
+        is_start = np.diff(ascending, prepend=-2) != 1
+        runs = np.flatnonzero(is_start)
+        longest = max(1, min(int(_MAX_BLOCK_BYTES / self._record_bytes), 2 * len(ascending) // max(1, len(runs))))
+        return (np.arange(len(ascending)) - np.repeat(runs, np.diff(runs, append=len(ascending)))) % longest == 0
+
+    def _local_copies(self, numbers: np.ndarray) -> dict[int, Any] | None:
+        """By file, where TensorFlow can read these records. None if it cannot, and Python must fetch them."""
+        store = self._source.store
+        if self._source.is_in_memory or not len(numbers):
+            return None
+        files = np.flatnonzero(np.bincount(np.searchsorted(store.firsts, numbers, "right") - 1)).tolist()
+        is_slow = any(store.files[at].compression or storage.is_remote(store.files[at].path) for at in files)
+        copies = storage.for_each(lambda at: store.cache.place(store.files[at], len(files) == 1), files, is_slow)
+        if all(copy and not storage.is_remote(copy.path) for copy in copies):
+            return dict(zip(files, copies, strict=True))
+        return None
+
+    def _confirm(self, ticket: int, is_whole: bool, keys: np.ndarray) -> np.ndarray:
+        """Passes the keys on if TensorFlow read the whole window, from the files that were opened."""
+        store, copies = self._source.store, self._in_use.pop(ticket, {})
+        if not is_whole:
+            self._source.fetch(keys[:, 2])  # Names the damage.
+            raise OSError(f"TensorFlow failed to read from {store.name}, though the records are sound; try again.")
+        store.require_unchanged([store.files[at] for at in copies])
+        return keys
+
+
+class Graph:
+    """The batches of a feed."""
+
+    def __init__(self, batches: Feed, finisher: Finisher) -> None:
+        self._feed, self._plan, self._order = batches, batches.plan, batches.plan.order
+        self._sources = [
+            _SourceGraph(batches.plan, number, source, batches.collator.decoder)
+            for number, source in enumerate(batches.sources)
+        ]
+        self._finisher = dataclasses.replace(finisher, scope=parsing_scope(self._raise_misfit))
+        self._rows = finisher.rows_a_batch(max(source.records.mean_record_bytes for source in batches.sources))
+        first, *others = self._sources
+        self._is_by_record = bool(others) or first.has_large_records
+        self._is_parsed_early = finisher.keeps_rows_apart and not self._is_by_record
+        self.dataset = each_pass(self._order, self._one_pass)
+
+    @property
+    def input_identity(self) -> str:
+        return self._feed.input_identity
+
+    def _raise_misfit(self) -> None:
+        for source in self._sources:
+            source.raise_misfit()
+
+    def _one_pass(self, first_epoch: Any) -> Any:
+        plan, order = self._plan, self._order
+        start, steps = plan.position(0, order.start_batch), plan.steps_an_epoch
+        if order.epochs is None or steps is None:
+            batches = self._batches(first_epoch, start, ENDLESS)
+        else:
+            rows, epochs = plan.position(0, steps), range(order.start_batch // max(1, steps), order.epochs)
+            if rows == steps * order.batch_size:
+                batches = self._batches(first_epoch, start, rows * order.epochs)
+            else:
+                batches = _chained(epochs, lambda epoch: self._uneven_epoch(first_epoch, epoch, start, rows, steps))
+        return self._finisher.mapped(batches) if self._is_parsed_early else self._finisher.finish(batches)
+
+    def _uneven_epoch(self, first_epoch: Any, epoch: Any, start: int, rows: int, steps: int) -> Any:
+        """Its last batch is short or, where this worker has run out of records before the others, empty."""
+        batches = self._batches(first_epoch, tf.maximum(epoch * rows, start), (epoch + 1) * rows)
+        if rows > (steps - 1) * self._order.batch_size:
+            return batches
+        return batches.concatenate(tf.data.Dataset.from_tensors((tf.zeros([0], tf.string), tf.zeros([0, 3], tf.int64))))
+
+    def _batches(self, first_epoch: Any, start: Any, stop: Any) -> Any:
+        start, stop = (tf.convert_to_tensor(position, tf.int64) for position in (start, stop))
+        source, finisher = self._sources[0], self._finisher
+        if self._is_by_record:
+            records = source.records(first_epoch, start, stop) if len(self._sources) == 1 else self._mix(first_epoch)
+            return records.batch(self._rows)
+        if not self._is_parsed_early:
+            return source.chunks(first_epoch, start, stop, self._rows).rebatch(self._rows)
+        parsed = source.chunks(first_epoch, start, stop, self._rows, finisher)
+        return (
+            parsed.unbatch() if finisher.form.is_single else parsed.rebatch(self._rows, not finisher.has_short_batches)
+        )
+
+    def _mix(self, first_epoch: Any) -> Any:
+        plan, first = self._plan, self._order.start_batch
+        batches = max(1, _SLOTS_A_CALL // self._order.batch_size)
+
+        @as_written
+        def slots(batch: Any) -> Any:
+            return call_python(lambda at: plan.sources(Chunk(at, batches, plan.order.batch_size)), [batch], NUMBERS)[0]
+
+        streams = [
+            source.records(first_epoch, *(tf.constant(at, tf.int64) for at in (plan.position(number, first), ENDLESS)))
+            for number, source in enumerate(self._sources)
+        ]
+        choices = tf.data.Dataset.range(first, ENDLESS, batches).map(slots).unbatch()
+        return tf.data.Dataset.choose_from_datasets(streams, choices)
+
+
+def _chained(numbers: range, part: Callable[[Any], Any]) -> Any:
+    if len(numbers) == 1:
+        return part(tf.constant(numbers.start, tf.int64))
+    return tf.data.Dataset.range(numbers.start, numbers.stop).flat_map(as_written(part))
