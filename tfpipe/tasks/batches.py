@@ -33,6 +33,15 @@ def batches(
     return _ArrangedFeed(feed(data, batch_size, **options), arrange)
 
 
+def for_training(batches: Iterable[Nest]) -> Iterable[Nest]:
+    """The same batches, for a pipeline to which nothing more is added, and which must stop when training does."""
+    if isinstance(batches, _ArrangedFeed):
+        return batches
+    from tfpipe.pipeline.tf.tensorflow_internals import untuned
+
+    return untuned(batches)
+
+
 @dataclass(frozen=True)
 class _ArrangedFeed:
     """Unlike `map`, it can be iterated again, and says which input it is."""

@@ -1,5 +1,6 @@
 """Labels, images, maps and training samples, beside PaddleOCR's EAST loader."""
 
+import functools
 import importlib.util
 import itertools
 import json
@@ -89,8 +90,11 @@ def _taking(batches: Any) -> Work:
     return work
 
 
-def our_crops(shards: Path, options: dict[str, Any] | None = None) -> Work:
-    batches = iter(tfpipe.east_dataset(shards, _BATCH_SIZE, shuffle=True, epochs=None, **options or {}))
+def our_crops(shards: Path, options: dict[str, Any] | None = None, as_in_training: bool = False) -> Work:
+    from tfpipe.tasks.east.dataset import training_input
+
+    read = functools.partial(training_input, augment=True, tensorflow=True) if as_in_training else tfpipe.east_dataset
+    batches = iter(read(shards, _BATCH_SIZE, shuffle=True, epochs=None, **options or {}))
     for _ in itertools.islice(batches, len(tfpipe.Records(shards)) // _BATCH_SIZE + 2):  # An epoch fills any cache.
         pass
     return _taking(batches)
@@ -168,6 +172,8 @@ TABLES = [
                 Call("`east_dataset`", our_crops, shards),
                 Call('`east_dataset(cache="memory")`', our_crops, shards, {"cache": "memory"}),
                 Call("`east_dataset(tensorflow=False)`", our_crops, shards, {"tensorflow": False}),
+                Call("as `train` takes them", our_crops, shards, {}, True),
+                Call("as `train` takes them, cached", our_crops, shards, {"cache": "memory"}, True),
                 Call("PaddleOCR, a process a core", paddle_crops, folder, peer="paddleocr"),
                 Call("decoding the whole images alone", decoding, folder, "tfpipe", usable_cores(), floor=True),
             ],

@@ -6,6 +6,7 @@ import tfpipe
 from tfpipe.east.augment import Augmentation
 from tfpipe.frameworks import tf
 from tfpipe.tasks.east import transforms
+from tfpipe.tasks.east.dataset import training_input
 from tfpipe.tasks.generate import DataRequest, generate
 
 SIZES = [(70, 130), (96, 64), (33, 33), (150, 201), (64, 64)]
@@ -105,6 +106,13 @@ def test_stored_crops_are_read_as_they_are_by_default(photos, tmp_path):
     first, second = arrays(tfpipe.east_dataset(tmp_path / "crops", 10, epochs=2))
     assert first["images"].shape == (10, 64, 64, 3)
     assert_same([first], [second])
+    assert_same([first], arrays(tfpipe.east_dataset(tmp_path / "crops", 10, tensorflow=False)))
+
+
+def test_training_takes_fresh_crops_straight_from_the_feed(shards):
+    batches = training_input(shards, 5, augment=True, tensorflow=True, size=64)
+    assert not isinstance(batches, tf.data.Dataset)
+    assert_same(arrays(batches), arrays(tfpipe.east_dataset(shards, 5, size=64, tensorflow=False)))
 
 
 def test_a_turned_jpeg_is_upright_in_every_reader(tmp_path):

@@ -12,9 +12,17 @@ from tfpipe.errors import InputError
 from tfpipe.estimator.types import Tensor
 from tfpipe.pipeline import memory_budget_bytes
 from tfpipe.records import Records
-from tfpipe.tasks.batches import Data, batches
+from tfpipe.tasks.batches import Data, batches, for_training
 from tfpipe.tasks.east.schema import open_east
-from tfpipe.tasks.east.transforms import BOX_FEATURES, MAP_FEATURES, DecodedImages, FreshCrops, StoredMaps, decode_whole
+from tfpipe.tasks.east.transforms import (
+    BOX_FEATURES,
+    MAP_FEATURES,
+    DecodedImages,
+    FreshCrops,
+    RegionDecoder,
+    StoredMaps,
+    decode_whole,
+)
 
 
 def east_dataset(
@@ -27,6 +35,7 @@ def east_dataset(
     geometry: Geometry | None = None,
     sizing: Sizing | None = None,
     tensorflow: bool = True,
+    decode_region: RegionDecoder | None = None,
     **read_options: Any,
 ) -> Iterable[tuple[Tensor, dict[str, Tensor]]]:
     """A `tf.data.Dataset` of `(images, maps)`: uint8 images, and a dict of `score`, `geometry` and `mask`.
@@ -34,7 +43,8 @@ def east_dataset(
     `augment=True` (or an `Augmentation`) cuts a fresh crop of `size` pixels, 512 unless given, and makes its maps;
     with several sizes each batch takes one. `augment=False` gives images and maps as they are stored. Left out, stored
     crops are read as they are and whole photos are cropped. `cache="memory"` keeps decoded photos for fresh crops, and
-    records otherwise. `tensorflow=False` gives the same batches as NumPy arrays. Other options are `tfpipe.read`'s.
+    records otherwise. `tensorflow=False` gives the same batches as NumPy arrays, and `decode_region` replaces the
+    decoder of the part of a photo that a fresh crop needs. Other options are `tfpipe.read`'s.
     """
     weights = path if isinstance(path, Mapping) else {path: 1.0}
     sources = {open_east(source): weight for source, weight in weights.items()}
@@ -46,7 +56,7 @@ def east_dataset(
     if crops_afresh(sources, augment):
         images = DecodedImages(memory_budget_bytes(read_options.get("memory_mib")) if cache == "memory" else 0)
         sizings = [_sizing_of(source, sizing or Sizing()) for source in sources]
-        decode_region = tf_decoding.decode_region if tensorflow else decode_whole
+        decode_region = decode_region or (tf_decoding.decode_region if tensorflow else decode_whole)
         transform = FreshCrops(_augmentation(augment, size), geometry, sizings, images, decode_region)
         read_options |= {"only": BOX_FEATURES, "transform": transform, "cache": None if cache == "memory" else cache}
         return batches(data, batch_size, images_and_maps, tensorflow, **read_options)
@@ -61,6 +71,17 @@ def east_dataset(
 
     read_options |= {"only": MAP_FEATURES, "cache": cache, "transform": None if tensorflow else StoredMaps(geometry)}
     return batches(data, batch_size, decoded, tensorflow, **read_options)
+
+
+def training_input(
+    path: Data, batch_size: int, *, augment: bool | Augmentation, tensorflow: bool, **options: Any
+) -> Iterable[tuple[Tensor, dict[str, Tensor]]]:
+    """`east_dataset` for the Estimator. Fresh crops are all Python's work, so they come straight from the feed."""
+    if tensorflow and augment and options.get("data_service") is None:
+        from tfpipe.tasks.east.tf_decoding import decode_region
+
+        return east_dataset(path, batch_size, augment=augment, tensorflow=False, decode_region=decode_region, **options)
+    return for_training(east_dataset(path, batch_size, augment=augment, tensorflow=tensorflow, **options))
 
 
 def _augmentation(augment: bool | Augmentation | None, size: int | Sequence[int] | None) -> Augmentation:

@@ -1,14 +1,16 @@
 """An EAST record (the encoded image, its boxes and its maps), and labelled images read back from such records."""
 
+import math
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from tfpipe._common.files import PathLike
 from tfpipe.east.maps import MIN_TEXT_PX, blank_maps, make_maps
-from tfpipe.east.types import Flags, Geometry, Maps, Quads
+from tfpipe.east.types import STRIDE, Flags, Geometry, Maps, Quads
 from tfpipe.errors import InputError
 from tfpipe.records import Feature, Records, find_splits
 from tfpipe.records.reading.discovery import NoRecordsError
@@ -76,11 +78,19 @@ def record_size(record: Mapping[str, Any]) -> tuple[int, int]:
 
 def stored_maps(record: Mapping[str, Any], geometry: Geometry) -> Maps:
     maps = blank_maps(record_size(record), geometry)
-    maps.score.ravel()[:] = np.frombuffer(zlib.decompress(record["maps/score"]), np.uint8)
-    maps.mask.ravel()[:] = np.frombuffer(zlib.decompress(record["maps/mask"]), np.uint8)
-    cells = np.frombuffer(zlib.decompress(record["maps/geometry"]), "<f4")
-    maps.geometry[maps.score > 0] = cells.reshape(-1, maps.geometry.shape[-1])
+    unpack_maps(record, maps)
     return maps
+
+
+def unpack_maps(record: Mapping[str, Any], out: Maps) -> None:
+    """Into the top left corner of blank maps, whose other cells become masked."""
+    rows, columns = (math.ceil(side / STRIDE) for side in record_size(record))
+    score, mask, cells = (zlib_ng.decompress(record[f"maps/{name}"]) for name in ("score", "mask", "geometry"))
+    is_text = np.frombuffer(score, bool).reshape(rows, columns)
+    out.score[:rows, :columns], out.mask[:rows, :columns] = is_text, np.frombuffer(mask, np.uint8).reshape(rows, -1)
+    out.mask[rows:], out.mask[:rows, columns:] = 0, 0
+    places = np.divmod(np.flatnonzero(is_text), columns)
+    out.geometry[places] = np.frombuffer(cells, "<f4").reshape(-1, out.geometry.shape[-1])
 
 
 def read_samples(

@@ -39,13 +39,16 @@ def stored_batch(records: dict[str, tf.Tensor], geometry: Geometry) -> dict[str,
     """A parsed batch -> images and stored maps, padded at the right and bottom to its largest, rounded up to 32."""
     if "valid" in records:
         records |= {name: tf.where(records["valid"], records[name], blank) for name, blank in _blank_record().items()}
-    largest = tf.stack([tf.reduce_max(records["image/height"]), tf.reduce_max(records["image/width"])])
-    padded_size = _divided_up(largest, SIZE_MULTIPLE) * SIZE_MULTIPLE
+    sizes = tf.cast(tf.stack([records["image/height"], records["image/width"]], axis=1), tf.int32)
+    padded_size = _divided_up(tf.reduce_max(sizes, axis=0), SIZE_MULTIPLE) * SIZE_MULTIPLE
     encoded, *compressed = (records[name] for name in _BLOBS)
     scores, masks, geometries = (tf.io.decode_compressed(blobs, "ZLIB") for blobs in compressed)
 
-    def decode(blobs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, ...]:
-        image = tf.io.decode_jpeg(blobs[0], channels=3, dct_method=_EXACT)  # It takes PNG too.
+    def image_of(content: tf.Tensor) -> tf.Tensor:
+        return tf.io.decode_jpeg(content, channels=3, dct_method=_EXACT)  # It takes PNG too.
+
+    def padded_record(blobs: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, ...]:
+        image = image_of(blobs[0])
         cells = _divided_up(tf.shape(image)[:2], STRIDE)
         planes = (tf.reshape(tf.io.decode_raw(blob, tf.uint8), cells) for blob in blobs[1:])
         missing = padded_size - tf.shape(image)[:2]
@@ -55,10 +58,22 @@ def stored_batch(records: dict[str, tf.Tensor], geometry: Geometry) -> dict[str,
             *(tf.pad(plane, [[0, missing_cells[0]], [0, missing_cells[1]]]) for plane in planes),
         )
 
-    images, score, mask = tf.map_fn(decode, (encoded, scores, masks), fn_output_signature=(tf.uint8,) * 3)
+    def padded_each() -> tuple[tf.Tensor, ...]:
+        return tf.map_fn(padded_record, (encoded, scores, masks), fn_output_signature=(tf.uint8,) * 3)
+
+    def as_they_are() -> tuple[tf.Tensor, ...]:
+        """Stored crops need no padding, and the ops for it would take a tenth of their time."""
+        shape = tf.concat([[-1], padded_size // STRIDE], 0)
+        planes = (tf.reshape(tf.io.decode_raw(blobs, tf.uint8), shape) for blobs in (scores, masks))
+        return tf.map_fn(image_of, encoded, fn_output_signature=tf.uint8), *planes
+
+    images, score, mask = tf.cond(tf.reduce_all(sizes == padded_size), as_they_are, padded_each)
     channels = GEOMETRY_CHANNELS[geometry]
     cells = tf.reshape(tf.io.decode_raw(tf.strings.reduce_join(geometries), tf.float32), (-1, channels))
-    boxes = tf.scatter_nd(tf.where(score), cells, tf.concat([tf.shape(score, tf.int64), [channels]], 0))
+    # Flat and as flags, since `where` is several times slower on anything else.
+    places = tf.where(tf.reshape(tf.cast(score, tf.bool), [-1]))
+    boxes = tf.scatter_nd(places, cells, [tf.size(score, tf.int64), channels])
+    boxes = tf.reshape(boxes, tf.concat([tf.shape(score), [channels]], 0))
     return {
         "images": tf.ensure_shape(images, (None, None, None, 3)),
         "score": tf.cast(score, tf.float32),
@@ -69,7 +84,7 @@ def stored_batch(records: dict[str, tf.Tensor], geometry: Geometry) -> dict[str,
 
 
 def _divided_up(value: tf.Tensor, divisor: int) -> tf.Tensor:
-    return (tf.cast(value, tf.int32) + divisor - 1) // divisor
+    return (value + divisor - 1) // divisor
 
 
 @functools.cache

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tfpipe.east.augment import Augmentation, Photo, PixelSlices, random_crop
-from tfpipe.east.maps import blank_maps, channels_of, make_maps
-from tfpipe.east.scaling import Sizing, padded, rounded_up
+from tfpipe.east.maps import aligned_empty, blank_maps, channels_of, make_maps
+from tfpipe.east.scaling import PADDING_LEVEL, Sizing, rounded_up
 from tfpipe.east.types import STRIDE, Geometry, Image, Maps
 from tfpipe.errors import InputError
 from tfpipe.pipeline import RecordKey
 from tfpipe.records import Feature
 from tfpipe.sources.images import read_image
-from tfpipe.tasks.east.schema import record_size, stored_maps
+from tfpipe.tasks.east.schema import record_size, unpack_maps
 
 Record = Mapping[str, Any]
 Batch = dict[str, np.ndarray]
@@ -79,7 +79,7 @@ class FreshCrops:
         if len(sizes) > 1:
             # From a child generator, so that the size is independent of the first record's crop.
             size = sizes[keys[0].rng().spawn(1)[0].integers(len(sizes))]
-        images = np.empty((len(records), size, size, 3), np.uint8)
+        images = aligned_empty((len(records), size, size, 3), np.uint8)
         maps = blank_maps((size, size), self._geometry, (len(records),))
         for record, key, image, *row in zip(records, keys, images, *maps, strict=True):
             photo = self._photo(record, key)
@@ -106,14 +106,15 @@ class StoredMaps:
         self.outputs = _outputs(geometry, None)
 
     def __call__(self, records: list[dict[str, Any]], keys: list[RecordKey]) -> Batch:
-        images = [record_image(record) for record in records]
-        height, width = (rounded_up(max(image.shape[axis] for image in images)) for axis in (0, 1))
+        sizes = [record_size(record) for record in records]
+        height, width = (rounded_up(max(size[axis] for size in sizes)) for axis in (0, 1))
+        images = aligned_empty((len(records), height, width, 3), np.uint8)
         maps = blank_maps((height, width), self._geometry, (len(records),))
-        maps.mask[:] = 0
-        for row, record in enumerate(records):
-            for batch_map, own_map in zip(maps, stored_maps(record, self._geometry), strict=True):
-                batch_map[row, : own_map.shape[0], : own_map.shape[1]] = own_map
-        return {"images": np.stack([padded(image, height, width) for image in images]), **maps._asdict()}
+        for record, (rows, columns), image, *row in zip(records, sizes, images, *maps, strict=True):
+            image[:rows, :columns] = record_image(record)
+            image[rows:], image[:rows, columns:] = PADDING_LEVEL, PADDING_LEVEL
+            unpack_maps(record, Maps(*row))
+        return {"images": images, **maps._asdict()}
 
 
 def _outputs(geometry: Geometry, side: int | None) -> dict[str, Feature]:

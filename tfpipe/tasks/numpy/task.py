@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tfpipe.errors import InputError
 from tfpipe.estimator.types import Counts, Metrics, Nest, Tensor, WorkerShard
 from tfpipe.inference.model_file import MODELS_FOLDER
-from tfpipe.tasks.batches import batches
+from tfpipe.tasks.batches import batches, for_training
 from tfpipe.tasks.numpy.rows import CLASS_COUNT, FEATURE_COUNT
 from tfpipe.tasks.recipe import RECIPE_FILE, Recipe, with_file
 from tfpipe.tasks.task import Task, Weights, runs_on_tensorflow
@@ -50,7 +50,7 @@ class NumpyTask(Task[NumpyRecipe]):
         return model
 
     def train_input(self, shard: WorkerShard, start_batch: int, data_service: str | None = None) -> Iterable[Nest]:
-        return batches(
+        rows = batches(
             self._training,
             self._recipe.batch_size,
             _arrange,
@@ -62,6 +62,7 @@ class NumpyTask(Task[NumpyRecipe]):
             start_batch=start_batch,
             data_service=data_service,
         )
+        return for_training(rows)
 
     def eval_input(self, shard: WorkerShard) -> Iterable[Nest]:
         return batches(
