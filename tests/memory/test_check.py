@@ -6,14 +6,17 @@ import itertools
 import os
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tfpipe import InputError
 from tfpipe.memory import assert_no_leak, check, check_epochs, write_report
-from tfpipe.memory.measure.recording import load_recording
+from tfpipe.memory.measure.readings import read_from_inside
+from tfpipe.memory.measure.recording import Recorder, load_recording
 from tfpipe.memory.report.plot import draw
+from tfpipe.memory.trial import Caps, Steps, Trial
 
 
 @pytest.fixture
@@ -70,6 +73,25 @@ def test_assert_no_leak_fails_on_a_leak_and_passes_its_clean_twin(kept):
 def test_assert_no_leak_fails_where_it_cannot_tell():
     with pytest.raises(AssertionError, match="may or may not leak"):
         assert_no_leak(lambda: (time.sleep(0.05) for _ in itertools.count()), seconds=0.1)
+
+
+def test_time_that_readings_spend_waiting_for_a_core_is_not_taken_from_the_run(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+
+    def read_slowly(*arguments):
+        clock.now += 0.5
+        return read_from_inside(*arguments)
+
+    def steps_of_10_ms():
+        while True:
+            clock.now += 0.01
+            yield
+
+    monkeypatch.setattr("tfpipe.memory.measure.recording.read_from_inside", read_slowly)
+    monkeypatch.setattr("tfpipe.memory.trial.time", SimpleNamespace(monotonic=lambda: clock.now, thread_time=float))
+    steps = Steps(steps_of_10_ms, "steps")
+    Trial(steps, Recorder("steps", None), Caps(seconds=0.2), verdict_after=300).run()
+    assert 20 <= steps.step <= 25
 
 
 def test_a_leak_in_building_is_found_though_no_epoch_ends(kept):

@@ -66,7 +66,8 @@ def check(
     with contextlib.closing(Steps(make_iterable, name)) as steps:
         is_building_unchecked = _run_and_locate(steps, recorder, caps, on_leak)
     if is_building_unchecked and (rebuilds := _try_rebuilding(steps, caps, on_leak)):
-        recorder = rebuilds
+        first, recorder = recorder.recording.findings, rebuilds
+        recorder.add(recorder.recording.findings._replace(shuffle=first.shuffle, shuffle_bytes=first.shuffle_bytes))
         if path:
             append_recording(path, recorder.recording)
     return write_report(path) if path else judge(recorder.recording)

@@ -102,6 +102,7 @@ class Trial:
         self._first = recorder.read(steps.step, steps.epoch)
         self._started = time.monotonic()
         self._highest = self._highs_over_cap = 0
+        self._seconds_waited = 0.0
 
     @property
     def seconds(self) -> float:
@@ -112,7 +113,7 @@ class Trial:
         with _quick_collections():
             for reading in self._readings():
                 self.hit_memory_cap = self._is_over_memory_cap(reading)
-                self.hit_time_cap = self.seconds >= self._caps.seconds
+                self.hit_time_cap = self.seconds - self._seconds_waited >= self._caps.seconds
                 shortest = self.verdict_after or min(_SHORTEST_SECONDS, self._caps.seconds / 2)
                 if self.hit_memory_cap or self.hit_time_cap or (self.seconds >= shortest and self._can_tell(to_a_cap)):
                     break
@@ -125,13 +126,17 @@ class Trial:
             ended = steps.advance()
             if not (is_epoch_end_due if ended else steps.step >= due_step or time.monotonic() >= due):
                 continue
-            started = time.thread_time()
+            started, cpu_before = time.monotonic(), time.thread_time()
             epoch = steps.epoch - 1 if ended else steps.epoch
-            yield self.recorder.read(steps.step, epoch, epoch_end=ended, collect=True)
+            reading = self.recorder.read(steps.step, epoch, epoch_end=ended, collect=True)
+            # On a busy machine the readings' waits for a core would use up the time, and leave too few steps to judge.
+            waited = max(time.monotonic() - started - (time.thread_time() - cpu_before), 0)
+            self._seconds_waited += waited
+            yield reading
             # The end of each early epoch is read, and later only that of an epoch in which a reading was due.
             is_epoch_end_due = not ended or steps.epoch < 2 * _EPOCHS_FOR_LEAK
             gap = min(self.seconds * _TIME_SPACING, _LONGEST_GAP_SECONDS)
-            due = time.monotonic() + max(gap, 2 * (time.thread_time() - started))
+            due = time.monotonic() + max(gap, 2 * (time.thread_time() - cpu_before), waited)
             due_step = steps.step * _STEP_SPACING
 
     def _can_tell(self, to_a_cap: bool) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tfpipe import InputError
-from tfpipe.memory import write_report
+from tfpipe._common.files import as_path
+from tfpipe.memory import Watcher, write_report
 from tfpipe.memory.judge.verdict import judge
 from tfpipe.memory.measure.recording import Findings, append_recording, load_recording
 from tfpipe.memory.report.plot import draw
@@ -67,6 +68,13 @@ def test_an_earlier_report_is_replaced_even_without_a_ledger_but_an_edited_one_i
     with pytest.raises(InputError, match="changed since"):
         write_report(path)
     assert page.read_text().endswith("my notes")
+
+
+def test_a_recording_in_a_bucket_is_written_and_reported(bucket):
+    Watcher(as_path(bucket) / "memory.jsonl", name="remote").step()
+    report = write_report(bucket)
+    assert (report.name, report.steps) == ("remote", 0)
+    assert (as_path(bucket) / "memory.png").read_bytes().startswith(b"\x89PNG")
 
 
 def share_of_the_height(recording):
