@@ -54,7 +54,9 @@ class ModelDescription:
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], path: PathLike) -> "ModelDescription":
         if _METADATA_KEY not in metadata:
-            raise InputError(f"{path}: was not written by `tfpipe train` or `tfpipe export --format onnx`.")
+            raise InputError(
+                f"{path}: was not written by `tfpipe train` or `tfpipe export --format onnx` without `--boxes`."
+            )
         try:
             values = json.loads(metadata[_METADATA_KEY])
             if (version := values.pop("format_version")) > FORMAT_VERSION:
