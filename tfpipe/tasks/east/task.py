@@ -20,7 +20,7 @@ from tfpipe.inference.network import Network
 from tfpipe.inference.onnx_graph import east_onnx, shifted_score, write_model
 from tfpipe.records import Records
 from tfpipe.sources.box_counts import BoxCounts
-from tfpipe.tasks.east.dataset import crops_afresh, east_dataset
+from tfpipe.tasks.east.dataset import crops_afresh, training_input
 from tfpipe.tasks.east.initial_weights import completed, initial_weights, is_a_detector, trained_model
 from tfpipe.tasks.east.recipe import EastRecipe
 from tfpipe.tasks.east.schema import record_size
@@ -128,7 +128,7 @@ class EastTask(Task[EastRecipe]):
         return model
 
     def train_input(self, shard: WorkerShard, start_batch: int, data_service: str | None = None) -> Iterable[Nest]:
-        return east_dataset(
+        return training_input(
             self._training,
             self._recipe.batch_size,
             augment=self._recipe.augmentation if self._crops_afresh else False,
