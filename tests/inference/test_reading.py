@@ -136,6 +136,11 @@ def test_a_word_found_in_overlapping_pieces_is_one_word_unless_a_space_is_read_b
     assert read(reader, painted("rgbr+brgb")[0], pieces).words.texts == ["rgbr", "brgb"]
 
 
+def test_an_underscore_between_two_boxes_joins_a_name_and_one_after_a_box_is_a_rule(tmp_path, detector):
+    reader = tfpipe.TextReader(write_recognizer(tmp_path / "tiny.onnx", "r_b"), detector)
+    assert read(reader, painted("rbrgbbrgg")[0], [box(0, 3), box(4, 7)]).words.texts == ["rbr_bbr"]
+
+
 def test_a_word_that_its_box_cuts_short_is_read_whole(reader):
     assert read(reader, painted("rgbbgrrgb")[0], [box(3, 9)]).text == "rgbbgrrgb\n"
 

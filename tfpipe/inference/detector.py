@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-import PIL.Image
-from numpy.typing import ArrayLike
 
 from tfpipe._common.files import PathLike
 from tfpipe._common.parallel import map_in_order
 from tfpipe.east.decode import decode_cells
-from tfpipe.east.quads import clockwise, signed_areas
+from tfpipe.east.quads import clockwise, signed_areas, upright_bounds
 from tfpipe.east.scaling import scaled
 from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
 from tfpipe.errors import InputError
@@ -23,9 +21,8 @@ from tfpipe.inference.model_file import WeightType
 from tfpipe.inference.network import Network, fastest_model
 from tfpipe.inference.pyramid import Pyramid
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
-from tfpipe.sources.images import MAX_PIXELS, as_rgb, read_image
+from tfpipe.sources.images import MAX_PIXELS, ImageLike, as_image
 
-ImageLike = PathLike | bytes | PIL.Image.Image | ArrayLike
 IMAGES_AT_ONCE = 2
 """One image is decoded while the network, which has every core, works on the other."""
 
@@ -113,11 +110,7 @@ class Detector:
         return Detections(clockwise(quads[kept]), scores[kept])
 
     def _shaped(self, boxes: Detections) -> Detections:
-        if not self.upright:
-            return boxes
-        (left, top), (right, bottom) = boxes.quads.min(axis=1).T, boxes.quads.max(axis=1).T
-        corners = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1)
-        return Detections(corners.reshape(-1, 4, 2), boxes.scores)
+        return boxes._replace(quads=upright_bounds(boxes.quads)) if self.upright else boxes
 
     def _looks(self, pixels: Image) -> list[Detections]:
         if self._scales:
@@ -128,17 +121,3 @@ class Detector:
         view = scaled(pixels, scale)
         quads, scores = decode_cells(find_cells(self._network, view, self.decoding.cell_threshold, self._tile_px), 0.0)
         return Detections(clockwise(quads * np.divide(pixels.shape[1::-1], view.shape[1::-1])), scores)
-
-
-def as_image(image: ImageLike) -> Image:
-    if isinstance(image, str | bytes | os.PathLike):
-        return read_image(image)
-    pixels = as_rgb(image) if isinstance(image, PIL.Image.Image) else np.asarray(image)
-    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(
-            f"the image is {pixels.dtype} {list(pixels.shape)}; it must be uint8 [height, width, 3] in RGB, "
-            "a path, or a file's bytes, and one image at a time."
-        )
-    if pixels.shape[2:] == (3,):
-        return pixels
-    return as_rgb(PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))

@@ -35,6 +35,7 @@ _SQUEEZE = 0.85
 """Narrower strips take less time, and are read as well."""
 _LONGEST_STRIP, _THICKEST_STRIP = 40, 1.6
 _LEAST_SPACE, _LEAST_SPACE_IN_CJK, _SPACE_SLACK = 0.15, 0.8, 0.5
+_WIDEST_UNDERSCORE = 0.8
 _LEAST_SPACE_PROBABILITY = 0.03
 _WIDTH_MULTIPLE_PX = 8
 
@@ -228,10 +229,11 @@ class _Page:
         boxes, spans = np.take(strip.words, order), np.sort(corners[order])[:, [0, -1]]
         places = read.places * length / height
         is_boxed = (abs(places[:, None] - spans.mean(axis=1)) < np.ptp(spans, axis=1) / 2 - _BOX_RIM).any(axis=1)
-        # Outside the boxes, an underscore is a form's rule, and a letter in another box is that box's to read.
+        # Outside the boxes, a loose underscore is a form's rule, and a letter in another box is that box's to read.
         kept = is_boxed.copy()
         points = start + read.places[~is_boxed, None] * along
-        kept[~is_boxed] = (read.letters[~is_boxed] != "_") & ~self._are_others(points, strip, height)
+        is_rule = (read.letters == "_") & ~_joins_a_name(read.letters)
+        kept[~is_boxed] = ~is_rule[~is_boxed] & ~self._are_others(points, strip, height)
         read = Letters(read.letters[kept], places[kept], read.confidences[kept], read.spaces)
         angle = math.atan2(-along[1], along[0])
         if attempt.confidence < min_confidence:
@@ -250,15 +252,21 @@ def _turned(strip: _Strip, quarters: int) -> _Strip:
     return strip._replace(angle=strip.angle + quarters * math.pi / 2)
 
 
+def _joins_a_name(letters: np.ndarray) -> Flags:
+    """[n]: whether each is an underscore as in `max_size`, where the detector often sees two words."""
+    is_alphanumeric = np.array([False, *(letter.isalnum() for letter in letters), False])
+    return (letters == "_") & is_alphanumeric[:-2] & is_alphanumeric[2:]
+
+
 def _dealt(read: Letters, length: float, boxes: list[int], spans: FloatArray, angle: float) -> Iterator[_Word]:
     """The letters of a strip among its boxes, whose [n, 2] `spans` run from left to right.
 
     Two boxes are parted where the recogniser finds a space likeliest, or else in the middle of their gap. Boxes that
-    overlap, with no trace of a space, are one word.
+    touch, with no trace of a space, are one word.
     """
     steps, centres = (np.arange(len(read.spaces)) + 0.5) * length / len(read.spaces), spans.mean(axis=1)
     is_wide = [unicodedata.east_asian_width(letter[:1] or " ") in "WF" for letter in read.letters]
-    first_box = first_letter = 0
+    joins, first_box, first_letter = _joins_a_name(read.letters), 0, 0
     for box in range(1, len(boxes) + 1):
         if box == len(boxes):
             stop, is_spaced = len(read.letters), not any(is_wide[-1:])
@@ -269,6 +277,8 @@ def _dealt(read: Letters, length: float, boxes: list[int], spans: FloatArray, an
             has_space, gap = spaces.max() > _LEAST_SPACE_PROBABILITY, ends[1] - ends[0]
             cut = steps[spaces.argmax()] if has_space else sum(ends) / 2
             stop = max(int(np.searchsorted(read.places, cut)), first_letter)
+            if gap < _WIDEST_UNDERSCORE and joins[max(stop - 1, 0) : stop + 1].any():
+                continue
             # Chinese and Japanese are written without spaces, wherever the boxes part.
             if stop and all(is_wide[stop - 1 : stop + 1]):
                 is_spaced = gap > _LEAST_SPACE_IN_CJK

@@ -137,7 +137,11 @@ def find_recognizer(model: PathLike) -> Path:
     path = Path(os.path.expanduser(model))  # noqa: PTH111
     # A slip in a path below a folder that exists is not sent to the hub.
     if isinstance(model, str) and _REPOSITORY.fullmatch(model) and not path.parent.exists():
-        path = _download(model)
+        path = _download(model) / _MODEL_FILE
+        if not path.is_file():
+            raise InputError(
+                f"{model}: has no {_MODEL_FILE}; name a repository that has, or download a model and name its file."
+            )
     if path.is_file():
         return path
     if not path.is_dir():
