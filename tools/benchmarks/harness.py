@@ -28,10 +28,13 @@ Work = Callable[[], float]
 
 
 class Job(NamedTuple):
-    """`work` does one pass and returns how many units that was. `note` is what else was found, such as a score."""
+    """`work` does one pass and returns how many units that was. `note` is what else was found, such as a score.
+
+    A note that is a function is called after the timing.
+    """
 
     work: Work
-    note: str = ""
+    note: str | Callable[[], str] = ""
 
 
 class Figure(NamedTuple):
@@ -116,7 +119,7 @@ def serve() -> None:
         return (time.perf_counter() - started) / units
 
     with results:
-        json.dump([_typical(once), note], results)
+        json.dump([_typical(once), note() if callable(note) else note], results)
     # A job may go on in threads and processes of its own.
     for child in psutil.Process().children(recursive=True):
         child.kill()
