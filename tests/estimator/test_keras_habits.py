@@ -304,6 +304,7 @@ def test_a_script_of_both_phases_can_be_run_again(frozen_then_thawed, tmp_path):
     before = toys.saved(folder)
     Estimator(with_head, folder, params={"frozen": True}).train(toys.endless, [Steering()], max_steps=3)
     toys.assert_close(toys.saved(folder), before)
+    assert not load_latest(folder).state.is_finished
 
 
 def test_a_new_head_is_warm_started_by_name_and_is_said_to_be_left_out(frozen_then_thawed, tmp_path, caplog):

@@ -231,8 +231,10 @@ class Loop:
             metrics = dict(self._state.evaluations[-1])
             exports = self._export(self._eval_spec, metrics, is_final=True)
         self._monitor.finish(self._state)
-        if self._has_unsaved_work or not self._state.is_finished or self._input_ended:
-            self._update_state(is_finished=True, position=0 if self._input_ended else self._state.position)
+        # A call that the run has outgrown, as a script's first phase, must not pass a later one off as finished.
+        is_finished = self._state.is_finished or not max_steps or step <= max_steps
+        if self._has_unsaved_work or is_finished != self._state.is_finished or self._input_ended:
+            self._update_state(is_finished=is_finished, position=0 if self._input_ended else self._state.position)
             self._save()
         # No worker goes on to read the folder before the chief has written it.
         self._job.workers.gather(None)
@@ -266,7 +268,7 @@ class Loop:
     @doing("evaluating")
     def _evaluate(self, spec: EvalSpec) -> None:
         step, workers = self._state.step, self._job.workers
-        # Those of an evaluation see its batches' losses, which must not hide the step's from the others.
+        # The evaluation's hooks are shown its batches' losses for the while.
         step_loss = self._run.loss
         for hook in self._evaluation_hooks:
             hook.begin(self._run)
