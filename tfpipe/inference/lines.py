@@ -30,7 +30,9 @@ _MOST_OFFSET = 0.5
 _LEAST_GUTTER = 0.6
 _TAB_SLACK, _MOST_ROW_PITCH = 0.4, 3
 _NEXT_ROW = (1, 1.5)
+"""From a line's axis, the distances between which that of the next line of a paragraph lies."""
 
+# These are ratios, counts and an angle.
 _MOST_HEIGHT_RATIO, _MOST_HEIGHT_GAIN = 2.2, 1.5
 _MOST_SPACE_RATIO, _LEAST_GUTTER_SPACES = 1.3, 1.7
 _LEAST_TAB_ROWS, _SURE_TAB_ROWS = 3, 6
@@ -115,6 +117,7 @@ def _is_in_paragraph(words: Boxes, axes: shapely.STRtree, pairs: Numbers) -> Fla
     is_passed = np.zeros((2, len(taller)), bool)
     for side, sign in zip(is_passed, (-1, 1), strict=True):
         probes = _segments(ends.mean(axis=0)[:, None] + sign * np.outer(down, _NEXT_ROW))
+        # With some reach, since the probe may fall into an ordinary space of that row.
         side[axes.query(probes, "dwithin", np.abs(ends[1] - ends[0]) / 8)[0]] = True
     return np.all(is_passed, axis=0)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tfpipe.inference.lines import Boxes, Numbers
 
-# Lengths are in heights of a line.
+# Lengths are in heights of a line. Prose is a line of several words, or a very long one, as in Chinese.
 _LEAST_PROSE_WORDS, _LEAST_PROSE_LENGTH, _LONG_LINE = 3, 6, 14
 _LEAST_COLUMN_LINES, _LEAST_PROSE_IN_COLUMN = 2, 25
 _MOST_INDENT, _MOST_HEADING_DEPTH = 3, 2
@@ -90,10 +90,8 @@ def _gutters(part: NDArray) -> Iterator[tuple[int, int, float]]:
 def _are_columns(left: NDArray, right: NDArray) -> bool:
     """Whether the two sides of a gutter are running text, and not the cells of a table."""
     height = np.median(np.append(left["height"], right["height"]))
-    if (
-        min((side["right"] - side["left"]) @ side["is_prose"] for side in (left, right))
-        < _LEAST_PROSE_IN_COLUMN * height
-    ):
+    prose_px = min((side["right"] - side["left"]) @ side["is_prose"] for side in (left, right))
+    if prose_px < _LEAST_PROSE_IN_COLUMN * height:
         return False
     widths, fills = np.transpose([_nearest_column(left, -left["right"]), _nearest_column(right, right["left"])])
     # Dates or codes fill their column too, but it is narrow beside the text that they go with.

@@ -27,13 +27,13 @@ def _lines(name: str) -> Table:
     return Table(f"Lines, {name}", rows)
 
 
+def _list(title: str, folder: object) -> Table:
+    rows = [Call("`Detector.map`", on_a_list, folder, True), Call("a loop over `Detector`", on_a_list, folder, False)]
+    return Table(f"A list of {title}", rows)
+
+
 TABLES = [
     *map(_lines, _LINE_SETS if "TFPIPE_TEST_DATA" in os.environ else ()),
-    Table(
-        "A list of 1280x720 photos",
-        [
-            Call("`Detector.map`", on_a_list, images.few_photos, True),
-            Call("a loop over `Detector`", on_a_list, images.few_photos, False),
-        ],
-    ),
+    _list("1280x720 photos", images.few_photos),
+    _list("4000x3000 photos", images.large_photos),
 ]
