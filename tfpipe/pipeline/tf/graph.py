@@ -20,12 +20,12 @@ from tfpipe.pipeline.tf.bridge import KEYS, NUMBER, NUMBERS, TEXTS, call_python,
 from tfpipe.pipeline.tf.error_relay import parsing_scope
 from tfpipe.pipeline.tf.finishing import Finisher
 from tfpipe.pipeline.tf.parse import as_written
-from tfpipe.pipeline.tf.tensorflow_internals import records_from
+from tfpipe.pipeline.tf.tensorflow_internals import rebatched, records_from
 from tfpipe.plan import Plan
 from tfpipe.plan.plan import Chunk
 from tfpipe.records.codec.decoding import Decoder, MisfitError, payloads_of
 from tfpipe.records.reading import storage
-from tfpipe.records.reading.store import Store
+from tfpipe.records.reading.local_cache import CachedShard
 
 ENDLESS = 2**62
 _BLOCKS_READ_AT_ONCE = 8
@@ -36,46 +36,45 @@ _LARGE_RECORD_BYTES = 64 << 10
 _CHUNK_BYTES, _CHUNK_RECORDS = 2 << 20, 1 << 13
 _SLOTS_A_CALL = 1 << 16
 _WINDOWS_REMEMBERED = 4
-_BLOCKS = tf.TensorSpec([None, 5], tf.int64)
+_MAX_READINGS = 256  # An iterator that is dropped or restored leaves one behind.
+_ROWS_OF_TEXTS = tf.TensorSpec([None, None], tf.string)
 
 
-def block_table(store: Store, numbers: np.ndarray, is_start: np.ndarray) -> np.ndarray:
-    """[blocks, (file, offset, records, bytes to buffer, first row)], for the neighbours that each `is_start` leads."""
-    files = np.searchsorted(store.firsts, numbers, "right") - 1
-    offsets, sizes = store.places(numbers, files)
-    rows = np.flatnonzero(is_start | (np.diff(files, prepend=-1) != 0))
-    counts, sizes = np.diff(rows, append=len(numbers)), np.add.reduceat(sizes, rows)
-    buffers = np.where(counts == 1, 0, np.minimum(sizes, 2 * _MAX_BLOCK_BYTES))
-    return np.stack([files[rows], offsets[rows], counts, buffers, rows], axis=1)
+class Blocks(NamedTuple):
+    """Runs of neighbouring records, with one entry for each in every field. `labels` are the caller's own numbers."""
+
+    paths: Any
+    compressions: Any
+    offsets: Any
+    records: Any
+    buffer_bytes: Any
+    labels: Any
 
 
-def read_blocks(table: Any, paths: Any, compressions: Any) -> Any:
-    """A data set of (first row, payloads) for each block of a `block_table`, less any that is damaged.
+def read_blocks(blocks: Blocks) -> Any:
+    """A data set of (label, payloads) for each block, less any that is damaged.
 
     TensorFlow's own error names no file, and a file cut between records raises none, so the caller looks for gaps.
     """
 
     @as_written
-    def read_block(path: Any, compression: Any, offset: Any, count: Any, buffer: Any, row: Any) -> Any:
-        payloads = records_from(path, compression, offset, buffer).batch(count, drop_remainder=True)
-        # Unlike `take`, this ends after a failure too. A file that is gone would be tried for ever.
-        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(row), payloads)
+    def read_block(block: Blocks) -> Any:
+        records = records_from(block.paths, block.compressions, block.offsets, block.buffer_bytes)
+        # The label ends this after a failure too. A file that is gone would otherwise be tried for ever.
+        return tf.data.Dataset.zip(
+            tf.data.Dataset.from_tensors(block.labels), records.batch(block.records, True).take(1)
+        )
 
-    files, *columns = tf.unstack(table, axis=1)
-    blocks = tf.data.Dataset.from_tensor_slices((tf.gather(paths, files), tf.gather(compressions, files), *columns))
-    at_once = _BLOCKS_READ_AT_ONCE
-    return blocks.interleave(read_block, at_once, num_parallel_calls=at_once, deterministic=True).ignore_errors()
+    each, at_once = tf.data.Dataset.from_tensor_slices(blocks), _BLOCKS_READ_AT_ONCE
+    return each.interleave(read_block, at_once, num_parallel_calls=at_once, deterministic=True).ignore_errors()
 
 
-class _Window(NamedTuple):
-    """Its payloads are the rows of `fetched` or the blocks of `table`, stacked. `places` count through them."""
+class _Reading(NamedTuple):
+    """A window that TensorFlow is reading. The local copies of its files must stay open until it has."""
 
-    fetched: np.ndarray
-    table: np.ndarray
-    paths: np.ndarray
-    places: np.ndarray
-    keys: np.ndarray
-    ticket: np.int64
+    records: np.ndarray
+    parts: int
+    copies: dict[int, CachedShard]
 
 
 class _SourceGraph:
@@ -88,8 +87,7 @@ class _SourceGraph:
         self._step = max(plan.streams[number].window_size, plan.order.batch_size)
         self._recent: collections.deque[np.ndarray] = collections.deque(maxlen=_WINDOWS_REMEMBERED)
         self._tickets = itertools.count()
-        # Each window's files and their local copies, which must stay open until TensorFlow has read them.
-        self._in_use: dict[int, dict[int, Any]] = {}
+        self._readings: dict[int, _Reading] = {}
 
     def records(self, first_epoch: Any, start: Any, stop: Any) -> Any:
         """A data set of single (payload, key)."""
@@ -109,7 +107,7 @@ class _SourceGraph:
                 chunk = tf.gather(payloads, places)
                 return parser.parse(chunk) if parser else (chunk, keys)
 
-            parts = tf.data.Dataset.from_tensors((places, keys)).rebatch(batches * rows_a_batch)
+            parts = rebatched(tf.data.Dataset.from_tensors((places, keys)), batches * rows_a_batch)
             return parts.map(
                 gathered, num_parallel_calls=parser.form.parallel_calls if parser else 1, deterministic=True
             )
@@ -129,51 +127,68 @@ class _SourceGraph:
 
         @as_written
         def window(position: Any) -> Any:
-            specs = tf.TensorSpec([None, None], tf.string), _BLOCKS, TEXTS, NUMBERS, KEYS, NUMBER
-            planned: Any = _Window(*call_python(self._plan_window, [first_epoch, start, stop, position], *specs))
-            fetched = tf.data.Dataset.from_tensor_slices(
-                (planned.places[: tf.shape(planned.fetched)[0]], planned.fetched)
-            )
-            blocks = read_blocks(planned.table, planned.paths, tf.fill(tf.shape(planned.paths), ""))
-            expected = tf.shape(planned.fetched, tf.int64)[0] + tf.shape(planned.table, tf.int64)[0]
-            # Asking for one more closes the files, which keeps them out of a checkpoint.
-            parts = fetched.concatenate(blocks)
-            stacked = parts.batch(expected + 1) if self.has_large_records else parts.padded_batch(expected + 1)
-            nothing = tf.data.Dataset.from_tensors((tf.zeros([0], tf.int64), tf.zeros([0, 0], tf.string)))
+            specs = NUMBER, NUMBERS, KEYS, NUMBERS, _ROWS_OF_TEXTS, TEXTS, TEXTS, *[NUMBERS] * 4
+            planned = call_python(self._plan_window, [first_epoch, start, stop, position], *specs)
+            ticket, places, keys, labels, fetched, *blocks = planned
+            parts = tf.data.Dataset.from_tensor_slices((labels, fetched)).concatenate(read_blocks(Blocks(*blocks)))
+            # Asking for more than there are closes the files, which keeps them out of a checkpoint.
+            beyond = tf.size(places, tf.int64) + 1
+            stacked = parts.batch(beyond) if self.has_large_records else parts.padded_batch(beyond)
+            nothing = tf.data.Dataset.from_tensors((np.empty(0, np.int64), np.empty((0, 0), bytes)))
 
             @as_written
             def confirmed(labels: Any, payloads: Any) -> Any:
-                is_whole = tf.size(labels, tf.int64) == expected
-                (keys,) = call_python(self._confirm, [planned.ticket, is_whole, planned.keys], KEYS)
-                flat = tf.reshape(payloads, [-1])
-                return (flat, keys) if self.has_large_records else (flat, planned.places, keys)
+                (size,) = call_python(self._confirm, [ticket, labels], tf.TensorSpec([1], tf.int64))
+                flat = tf.reshape(payloads, size)
+                return (flat, keys) if self.has_large_records else (flat, places, keys)
 
             return stacked.concatenate(nothing).take(1).map(confirmed)
 
         return tf.data.Dataset.range(start, stop, self._step).flat_map(window).prefetch(1)
 
-    def _plan_window(self, first_epoch: int, start: int, stop: int, position: int) -> _Window:
+    def _plan_window(self, first_epoch: int, start: int, stop: int, position: int) -> tuple[Any, ...]:
+        """(ticket, places, keys, labels and rows of fetched payloads, blocks to read). One of the last two is empty.
+
+        The rows or blocks are padded to one length and stacked, and `places` count through that.
+        """
         keys = self._keys(first_epoch, start, position, min(position + self._step, stop))
-        records, ticket = keys[:, 2], np.int64(next(self._tickets))
+        records, ticket = keys[:, 2], next(self._tickets)
         self._recent.append(records)
-        store, numbers = self._source.store, records + self._source.records.numbers.start
-        if self.has_large_records:
-            places, is_start = np.arange(len(numbers)), np.ones(len(numbers), bool)
-        else:
-            numbers, places = np.unique(numbers, return_inverse=True)
-            is_start = self._block_starts(numbers)
+        numbers, places = records + self._source.records.numbers.start, np.arange(len(records))
         if (copies := self._local_copies(numbers)) is None:
             payloads = payloads_of(self._source.fetch(records)) if len(records) else np.empty(0, object)
-            fetched = payloads.reshape((-1, 1) if self.has_large_records else (min(1, len(records)), len(records)))
-            return _Window(fetched, np.empty((0, 5), np.int64), np.empty(0, object), np.arange(len(keys)), keys, ticket)
-        self._in_use[int(ticket)] = copies
-        table = block_table(store, numbers, is_start)
-        table[:, 0] = np.searchsorted(list(copies), table[:, 0])
-        table[:, 1] += np.array([copy.offset for copy in copies.values()])[table[:, 0]]
-        counts, firsts = table[:, 2], table[:, 4]
-        places += np.repeat(np.arange(len(table)) * counts.max() - firsts, counts)[places]
-        paths = np.array([os.fsencode(copy.path) for copy in copies.values()], object)
-        return _Window(np.empty((0, 1), object), table, paths, places, keys, ticket)
+            fetched = payloads[:, None] if self.has_large_records or not len(records) else payloads[None]
+            blocks = Blocks(*np.empty((2, 0), object), *np.empty((4, 0), np.int64))
+        else:
+            if not self.has_large_records:
+                numbers, places = np.unique(numbers, return_inverse=True)
+            fetched, blocks = np.empty((0, 1), object), self._blocks(numbers, copies)
+            padding = np.arange(len(blocks.labels)) * blocks.records.max() - blocks.labels
+            places += np.repeat(padding, blocks.records)[places]
+        self._readings[ticket] = _Reading(records, len(fetched) + len(blocks.labels), copies or {})
+        self._readings.pop(ticket - _MAX_READINGS, None)
+        return np.int64(ticket), places, keys, np.arange(len(fetched)), fetched, *blocks
+
+    def _blocks(self, numbers: np.ndarray, copies: dict[int, CachedShard]) -> Blocks:
+        """Each is labelled with the place of its first record in `numbers`."""
+        store = self._source.store
+        files = np.searchsorted(store.firsts, numbers, "right") - 1
+        offsets, sizes = store.places(numbers, files)
+        # Adding the file's number breaks a run of neighbours where the file changes.
+        runs = np.flatnonzero(np.diff(numbers + files, prepend=-2) != 1)
+        # Runs are cut short enough to spread over threads, and to be padded to one length cheaply.
+        fitting = min(int(_MAX_BLOCK_BYTES / self._record_bytes), 2 * len(numbers) // len(runs))
+        in_run = np.arange(len(numbers)) - np.repeat(runs, np.diff(runs, append=len(numbers)))
+        firsts = np.flatnonzero(in_run % (1 if self.has_large_records else fitting) == 0)
+        counts, held = np.diff(firsts, append=len(numbers)), [copies[file] for file in files[firsts].tolist()]
+        return Blocks(
+            np.array([os.fsencode(copy.path) for copy in held], object),
+            np.full(len(firsts), b"", object),
+            offsets[firsts] + [copy.offset for copy in held],
+            counts,
+            np.where(counts == 1, 0, np.minimum(np.add.reduceat(sizes, firsts), 2 * _MAX_BLOCK_BYTES)),
+            firsts,
+        )
 
     def _keys(self, first_epoch: int, start: int, low: int, high: int) -> np.ndarray:
         """Of the windows that begin from position `low` up to `high`, which are most often one."""
@@ -187,33 +202,25 @@ class _SourceGraph:
             position += len(records)
         return np.concatenate(parts)
 
-    def _block_starts(self, ascending: np.ndarray) -> np.ndarray:
-        """Runs of neighbours are cut short enough to spread over threads, and to be padded to one length cheaply."""
-        is_start = np.diff(ascending, prepend=-2) != 1
-        runs = np.flatnonzero(is_start)
-        longest = max(1, min(int(_MAX_BLOCK_BYTES / self._record_bytes), 2 * len(ascending) // max(1, len(runs))))
-        return (np.arange(len(ascending)) - np.repeat(runs, np.diff(runs, append=len(ascending)))) % longest == 0
-
-    def _local_copies(self, numbers: np.ndarray) -> dict[int, Any] | None:
+    def _local_copies(self, numbers: np.ndarray) -> dict[int, CachedShard] | None:
         """By file, where TensorFlow can read these records. None if it cannot, and Python must fetch them."""
         store = self._source.store
         if self._source.is_in_memory or not len(numbers):
             return None
         files = np.flatnonzero(np.bincount(np.searchsorted(store.firsts, numbers, "right") - 1)).tolist()
         is_slow = any(store.files[at].compression or storage.is_remote(store.files[at].path) for at in files)
-        copies = storage.for_each(lambda at: store.cache.place(store.files[at], len(files) == 1), files, is_slow)
-        if all(copy and not storage.is_remote(copy.path) for copy in copies):
-            return dict(zip(files, copies, strict=True))
-        return None
+        places = storage.for_each(lambda at: store.cache.place(store.files[at], len(files) == 1), files, is_slow)
+        copies = {at: copy for at, copy in zip(files, places, strict=True) if copy and not storage.is_remote(copy.path)}
+        return copies if len(copies) == len(files) else None
 
-    def _confirm(self, ticket: int, is_whole: bool, keys: np.ndarray) -> np.ndarray:
-        """Passes the keys on if TensorFlow read the whole window, from the files that were opened."""
-        store, copies = self._source.store, self._in_use.pop(ticket, {})
-        if not is_whole:
-            self._source.fetch(keys[:, 2])  # Names the damage.
+    def _confirm(self, ticket: int, labels: np.ndarray) -> np.ndarray:
+        """The shape of a vector, once it is sure that the whole window was read, from the files that were opened."""
+        store, reading = self._source.store, self._readings.pop(ticket)
+        if len(labels) < reading.parts:
+            self._source.fetch(reading.records)  # Names the damage.
             raise OSError(f"TensorFlow failed to read from {store.name}, though the records are sound; try again.")
-        store.require_unchanged([store.files[at] for at in copies])
-        return keys
+        store.require_unchanged([store.files[at] for at in reading.copies])
+        return np.array([-1])
 
 
 class Graph:
@@ -267,10 +274,12 @@ class Graph:
             records = source.records(first_epoch, start, stop) if len(self._sources) == 1 else self._mix(first_epoch)
             return records.batch(self._rows)
         if not self._is_parsed_early:
-            return source.chunks(first_epoch, start, stop, self._rows).rebatch(self._rows)
+            return rebatched(source.chunks(first_epoch, start, stop, self._rows), self._rows)
         parsed = source.chunks(first_epoch, start, stop, self._rows, finisher)
         return (
-            parsed.unbatch() if finisher.form.is_single else parsed.rebatch(self._rows, not finisher.has_short_batches)
+            parsed.unbatch()
+            if finisher.form.is_single
+            else rebatched(parsed, self._rows, not finisher.has_short_batches)
         )
 
     def _mix(self, first_epoch: Any) -> Any:

@@ -12,7 +12,7 @@ from tfpipe.pipeline.feeding import Feed
 from tfpipe.pipeline.tf.bridge import each_pass
 from tfpipe.pipeline.tf.error_relay import damage_note, errors_held
 from tfpipe.pipeline.tf.finishing import Finisher
-from tfpipe.pipeline.tf.graph import ENDLESS, read_blocks
+from tfpipe.pipeline.tf.graph import ENDLESS, Blocks, read_blocks
 from tfpipe.pipeline.tf.parse import as_written
 from tfpipe.pipeline.tf.servers import reachable_address
 from tfpipe.pipeline.tf.tensorflow_internals import shuffled, untuned
@@ -115,8 +115,13 @@ class ServiceTasks:
 
         # A damaged block is left out, so that another one, or this mark of the end, comes in its place.
         end = tf.data.Dataset.from_tensors((np.int64(-1), tf.zeros([0], tf.string)))
-        found = read_blocks(spans, self._paths, self._compressions).concatenate(end)
-        records = tf.data.Dataset.zip(tf.data.Dataset.from_tensor_slices(spans), found).map(checked).unbatch()
+        files, *columns = tf.unstack(spans, axis=1)
+        found = read_blocks(Blocks(tf.gather(self._paths, files), tf.gather(self._compressions, files), *columns))
+        records = (
+            tf.data.Dataset.zip(tf.data.Dataset.from_tensor_slices(spans), found.concatenate(end))
+            .map(checked)
+            .unbatch()
+        )
         return shuffled(records, self._rows, order.seed, task * 2**16 + self._source) if order.shuffle else records
 
 
@@ -137,7 +142,7 @@ def _fitting_block(wanted: int, batch_size: int) -> int:
 
 
 def _spans(records: Records, first: int, count: int, block: int) -> tuple[np.ndarray, np.ndarray]:
-    """A table for `read_blocks` of the parts of blocks in each file, and where each block's rows begin."""
+    """[n, (file, offset, records, buffer, first record)] of the blocks' parts in each file, and each block's first."""
     store, base = records.store, records.numbers.start
     block_starts = np.append(np.arange(first, first + count, block), first + count) + base
     cuts = np.union1d(block_starts, np.clip(store.firsts, block_starts[0], block_starts[-1]))

@@ -143,19 +143,33 @@ def records_from(path: Any, compression: Any, offset: Any, buffer_bytes: Any) ->
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
 
 
+class _Derived(_WrappingDataset):  # type: ignore[misc, valid-type]
+    """What a raw op makes of a data set of dense tensors. It keeps that one alive, with the Python that it calls."""
+
+    def __init__(self, dataset: Any, op: Callable[..., Any], spec: Any, **arguments: Any) -> None:
+        self._spec, parts = spec, tf.nest.flatten(spec)
+        flat = {"output_types": [part.dtype for part in parts], "output_shapes": [part.shape for part in parts]}
+        super().__init__(dataset, op(input_dataset=tf.data.experimental.to_variant(dataset), **arguments, **flat))
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+
 def shuffled(records: Any, buffer_records: int, seed: int, draw: Any) -> Any:
     """By these two numbers alone. `Dataset.shuffle` takes one, and mixes in the seed of `tf.random.set_seed`."""
-    spec = records.element_spec
-    variant = tf.raw_ops.ShuffleDataset(
-        input_dataset=tf.data.experimental.to_variant(records),
-        buffer_size=buffer_records,
-        seed=seed % 2**63,
-        seed2=draw + 1,  # Two zeros would ask for a seed at random.
-        reshuffle_each_iteration=False,
-        output_types=[part.dtype for part in tf.nest.flatten(spec)],
-        output_shapes=[part.shape for part in tf.nest.flatten(spec)],
+    # Two zeros would ask for a seed at random.
+    seeds = {"seed": seed % 2**63, "seed2": draw + 1, "reshuffle_each_iteration": False}
+    return _Derived(records, tf.raw_ops.ShuffleDataset, records.element_spec, buffer_size=buffer_records, **seeds)
+
+
+def rebatched(batches: Any, rows: int, are_all_full: bool = False) -> Any:
+    """`Dataset.rebatch`, without the function that it would trace, compile and call on each batch for nothing."""
+    leading = rows if are_all_full else None
+    spec = tf.nest.map_structure(
+        lambda part: tf.TensorSpec([leading, *part.shape[1:]], part.dtype), batches.element_spec
     )
-    return _WrappingDataset(records, variant)
+    return _Derived(batches, tf.raw_ops.RebatchDatasetV2, spec, batch_sizes=[rows], drop_remainder=are_all_full)
 
 
 @atexit.register
