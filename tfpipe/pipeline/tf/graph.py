@@ -108,9 +108,8 @@ class _SourceGraph:
                 return parser.parse(chunk) if parser else (chunk, keys)
 
             parts = rebatched(tf.data.Dataset.from_tensors((places, keys)), batches * rows_a_batch)
-            return parts.map(
-                gathered, num_parallel_calls=parser.form.parallel_calls if parser else 1, deterministic=True
-            )
+            calls = parser.form.parallel_calls if parser else 1
+            return parts.map(gathered, num_parallel_calls=calls, deterministic=True)
 
         return self._windows(first_epoch, start, stop).flat_map(cut)
 
@@ -192,9 +191,9 @@ class _SourceGraph:
 
     def _keys(self, first_epoch: int, start: int, low: int, high: int) -> np.ndarray:
         """Of the windows that begin from position `low` up to `high`, which are most often one."""
-        if self._plan.first_epoch != first_epoch:
-            self._plan = self._plan.from_epoch(first_epoch)
-        stream = self._plan.streams[self._number]
+        # Kept for its cached shuffles, and read once, since another pass's iterator may replace it.
+        plan = self._plan = self._plan.from_epoch(first_epoch)
+        stream = plan.streams[self._number]
         position, parts = low if low == start else stream.window_end(low - 1), [np.empty((0, 3), np.int64)]
         while position < high:
             epoch, records = stream.window_at(position)
