@@ -1,3 +1,5 @@
+import warnings
+
 import cv2
 import numpy as np
 import PIL.Image
@@ -23,6 +25,34 @@ def test_the_tflite_export_gives_the_models_maps_in_its_own_runtime(cli, tmp_pat
     assert result.json["bytes"] > 20e6
 
 
+def test_the_tflite_export_can_have_a_fixed_size(cli, tmp_path):
+    from tfpipe.frameworks import tf
+
+    result = cli("export", "--format", "tflite", "--size", "160x96", "--out", tmp_path / "out", "--json")
+    assert result.json["difference"] < 1e-4
+    with warnings.catch_warnings(action="ignore"):
+        interpreter = tf.lite.Interpreter(str(tmp_path / "out"))
+    assert list(interpreter.get_input_details()[0]["shape_signature"]) == [1, 96, 160, 3]
+    assert all(min(tensor["shape_signature"], default=1) > 0 for tensor in interpreter.get_tensor_details())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("tflite --size 1280x720", "such as 1280x736"),
+        ("tflite --size 0x99999", "such as 32x4096"),
+        ("tflite --size 640", "the width and the height"),
+        ("onnx --size 640x640", "--size goes with --format tflite"),
+        ("opencv --boxes", "--boxes goes with --format onnx or savedmodel"),
+        ("savedmodel --threshold 0.6", "--threshold without --boxes"),
+    ],
+)
+def test_an_option_that_cannot_work_is_refused_with_the_remedy(cli, tmp_path, words, message):
+    result = cli("export", "--out", tmp_path / "out", "--format", *words.split())
+    assert result.exit_code == 2
+    assert message in " ".join(result.stderr.split())
+
+
 def test_the_onnx_export_gives_the_keras_networks_maps_in_a_bare_session(cli, tmp_path, trained, sign):
     result = cli("export", "--format", "onnx", "--out", tmp_path / "east.onnx", "--json")
     assert result.json["difference"] < 1e-4
@@ -38,12 +68,17 @@ def test_the_onnx_export_gives_the_keras_networks_maps_in_a_bare_session(cli, tm
     np.testing.assert_allclose(geometry[is_text], expected["geometry"][is_text], rtol=1e-3, atol=1e-2)
 
 
-def test_opencv_finds_the_words_with_its_own_decoder(cli, tmp_path, sign):
+def test_opencv_finds_each_word_once_at_the_thresholds_of_its_tutorial(cli, tmp_path, sign):
     assert cli("export", "--format", "opencv", "--out", tmp_path / "east.onnx").exit_code == 0
     model = cv2.dnn.TextDetectionModel_EAST(str(tmp_path / "east.onnx"))
-    model.setConfidenceThreshold(0.5).setNMSThreshold(0.2).setInputParams(1.0, (576, 256), opencv.MEAN, True)
+    model.setConfidenceThreshold(0.5).setNMSThreshold(0.4).setInputParams(1.0, (576, 256), opencv.MEAN, True)
     quads, _ = model.detect(sign[0][..., ::-1].copy())
-    assert len(set(same_boxes(sign[1], clockwise(quads))[0])) >= 9
+    stretched = sign[1] * (576 / 560, 256 / 240)
+    assert len(quads) == len(set(same_boxes(sign[1], clockwise(quads))[0])) == 10
+    # Only a word's best cells pass, and their boxes are right without any merging.
+    score, geometry = opencv.load(tmp_path / "east.onnx")(cv2.resize(sign[0], (576, 256)))
+    assert 10 <= np.count_nonzero(score > 0.5) < 100
+    assert len(same_boxes(stretched, tfpipe.decode_maps(score, geometry, cell_threshold=0.5).quads)[0]) == 10
 
 
 def test_old_scripts_find_their_output_names_and_the_shifted_score(cli, shifted, tmp_path):
@@ -133,7 +168,7 @@ def test_an_export_with_the_shifted_score_replaces_an_earlier_one_unless_that_wa
     assert changed.read_text() == "mine"
 
 
-def test_an_export_to_a_url_is_refused(cli, tmp_path, monkeypatch):
+def test_an_export_to_a_url_that_is_no_bucket_is_refused(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "is a URL" in cli("export", "--format", "onnx", "--out", "s3://bucket/east.onnx").stderr
+    assert "is a URL" in cli("export", "--format", "onnx", "--out", "ftp://host/east.onnx").stderr
     assert not list(tmp_path.iterdir())

@@ -32,7 +32,7 @@ _MAX_IOU = 0.3
 _MAX_COVERED = 0.7
 _MAX_REACH_PX = 1e6
 _MAX_AREA_A_CELL, _AREA_ALWAYS_ALLOWED = 32 * STRIDE**2, 4e6
-_WEIGHT_PER_LOGIT = 0.5
+WEIGHT_PER_LOGIT = 0.5
 _HIGHEST_SCORE = 1 - 1e-6
 
 
@@ -228,7 +228,7 @@ def _average(
 ) -> tuple[Quads, FloatArray, FloatArray]:
     """Each group's mean quad, its mean logit, and its mass, which is the sum of its cells' weights."""
     # Sure cells weigh more, so that a wide fringe of doubtful ones does not lower a word's score.
-    cell_weights = np.exp(_WEIGHT_PER_LOGIT * logits)
+    cell_weights = np.exp(WEIGHT_PER_LOGIT * logits)
     count = groups.max() + 1 if len(groups) else 0
     best_cells, totals, masses = np.full(count, -1), np.zeros(count), np.zeros(count)
     for cell, group in enumerate(groups):

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import onnx
 
 from tfpipe.east.types import FloatArray, Image
-from tfpipe.inference.model_file import ModelDescription, origin_of
-from tfpipe.inference.onnx_graph import describe, shifted_score, with_checksum
+from tfpipe.inference.model_file import ModelDescription
+from tfpipe.inference.onnx_graph import describe, shifted_score
 
 if TYPE_CHECKING:
     from tfpipe.frameworks import keras
 
 Outputs = tuple[FloatArray, FloatArray]
 Runner = Callable[[Image], Outputs]
-"""An export loaded in its own runtime: an image -> its score and geometry, as `Network` gives them."""
+"""An export loaded in its own runtime: an image -> its score and geometry, as `Network` gives them, or its boxes."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class FloatModel:
         with shifted_score(model, self.description.score_shift):
             yield model
 
-    def write_onnx(self, path: Path) -> None:
+    def onnx_model(self) -> onnx.ModelProto:
         """The model file itself, with this description."""
         model = onnx.load_model_from_string(self.path.read_bytes())
         describe(model, self.description)
-        path.write_bytes(with_checksum(model, origin_of(self.path)))
+        return model

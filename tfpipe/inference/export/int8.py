@@ -11,14 +11,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tfpipe._common.files import PathLike
+from tfpipe._common.files import PathLike, local_copy
 from tfpipe.east.scaling import PADDING_LEVEL, Sizing, padded, rounded_up, scaled
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.errors import InputError
 from tfpipe.frameworks import onnxruntime
 from tfpipe.inference.export.float_model import FloatModel
-from tfpipe.inference.model_file import origin_of
-from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter, describe, with_checksum
+from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter, describe
 from tfpipe.networks.backbones.table import BACKBONES
 from tfpipe.sources.images import find_images, read_image
 
@@ -48,7 +47,8 @@ def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
 
 def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
     """The float model as the quantiser takes it, saved at `target`."""
-    _quantization.quant_pre_process(source.path, target, skip_symbolic_shape=True)
+    with local_copy(source.path) as file:
+        _quantization.quant_pre_process(file, target, skip_symbolic_shape=True)
     model = onnx.load(target)
     if BACKBONES[source.description.backbone].has_resnet_stem:
         rewrite_stem(model)
@@ -57,15 +57,15 @@ def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
     return model
 
 
-def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
+def quantised(source: FloatModel, images: Sequence[Image]) -> onnx.ModelProto:
     batches = ({"images": image[None]} for image in images)
     overrides = {"pixels": [_LEVELS]} if BACKBONES[source.description.backbone].has_resnet_stem else {}
     with tempfile.TemporaryDirectory() as folder:
-        folded, quantised = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
+        folded, result = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
         model = with_rewritten_stem(source, folded)
         _quantization.quantize_static(
             folded,
-            quantised,
+            result,
             SimpleNamespace(get_next=lambda: next(batches, None)),
             op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize", "Reshape", "Transpose"],
             nodes_to_exclude=[node.name for node in model.graph.node if _KEPT_IN_FLOAT in node.name],
@@ -75,7 +75,7 @@ def write(source: FloatModel, path: Path, images: Sequence[Image]) -> None:
             activation_type=_quantization.QuantType.QUInt8,
             extra_options={"TensorQuantOverrides": overrides},
         )
-        path.write_bytes(with_checksum(onnx.load(quantised), origin_of(source.path)))
+        return onnx.load(result)
 
 
 def rewrite_stem(model: onnx.ModelProto) -> None:
