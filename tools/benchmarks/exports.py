@@ -7,7 +7,7 @@ import numpy as np
 
 import tfpipe
 from tools.benchmarks import image_inputs as images
-from tools.benchmarks.detection import _ALL_PIXELS, _SCORED_PIXELS, _on_files, in_opencv, ours
+from tools.benchmarks.detection import _ALL_PIXELS, _SCORED_PIXELS, _on_files, ours
 from tools.benchmarks.harness import Call, Job, Table
 from tools.benchmarks.workspace import Workspace, made_once
 
@@ -31,13 +31,23 @@ def in_onnx_runtime(folder: Path, model_file: Path, scored_pixels: float) -> Job
     return _on_files(find, folder, scored_pixels)
 
 
+def in_opencv(folder: Path, model_file: Path, scored_pixels: float) -> Job:
+    import cv2
+
+    from tfpipe.inference.export.opencv import MEAN
+
+    model = cv2.dnn.TextDetectionModel_EAST(str(model_file))
+    model.setConfidenceThreshold(0.5).setNMSThreshold(0.4).setInputParams(1.0, (1280, 736), MEAN, True)
+    return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, scored_pixels)
+
+
 def _table(title: str, folder: object, scored_pixels: float) -> Table:
     opencv_file = images.opencv_models / "bundled.onnx"
     rows = [
         Call("`Detector`", ours, folder, scored_pixels),
         Call("`--boxes` in ONNX Runtime", in_onnx_runtime, folder, box_exports / "float.onnx", scored_pixels),
         Call("`--boxes --int8` in ONNX Runtime", in_onnx_runtime, folder, box_exports / "int8.onnx", scored_pixels),
-        Call("`opencv` at confidence 0.5 and suppression 0.4", in_opencv, folder, opencv_file, True, scored_pixels),
+        Call("`opencv` at confidence 0.5 and suppression 0.4", in_opencv, folder, opencv_file, scored_pixels),
     ]
     return Table(f"Exports, {title}", rows)
 
