@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.benchmarks.harness import Table, print_table
 from tools.benchmarks.workspace import Workspace
 
-SUITES = ("commands", "samples", "detection", "lines", "reading", "records", "buckets", "training", "memory")
+SUITES = ("commands", "samples", "detection", "lines", "reading", "exports", "records", "buckets", "training", "memory")
 
 
 def all_tables() -> list[tuple[str, Table]]:
