@@ -80,7 +80,7 @@ def to_png(figure: Figure) -> bytes:
 
 def _draw_growth(axes: Axes, readings: list[Reading], growth: Growth | None, report: Report) -> None:
     """On the scale of the whole process a slow leak is a flat line, and close up any noise is a mountain."""
-    name = report.kind if report.kind in COUNTS else growth.leader if growth else "held"
+    name = report.kind if report.kind in COUNTS else _size_shown(growth)
     readings = [reading for reading in readings if getattr(reading, name) is not None]
     judged = growth.readings if growth else readings
     unit = 1 if name in COUNTS else MIB
@@ -124,7 +124,7 @@ def _draw_levels(axes: Axes, title: str, readings: list[Reading], names: list[st
 def _draw_readers(axes: Axes, readings: list[Reading], growth: Growth | None, report: Report) -> None:
     """What each reader's passes have left behind. The first epoch is warm-up."""
     _set_title(axes, "Left by each reader since epoch 1, MiB")
-    name = growth.leader if growth else "held"
+    name = _size_shown(growth)
     ends = [list(turn)[-1] for _, turn in itertools.groupby(readings, lambda each: (each.epoch, each.reader))]
     left: dict[str, list[float]] = {}
     for end, change in zip(ends[1:], np.diff(values(ends, name)) / MIB, strict=True):
@@ -145,6 +145,11 @@ def _draw_objects(axes: Axes, rows: Sequence[EpochRow]) -> None:
     for kind, colour in zip(kinds, _COLOURS, strict=False):
         # A legend leaves out a label that begins with an underscore.
         axes.plot(epochs, np.cumsum([row.growing.get(kind, 0) for row in rows]), color=colour, label=kind.lstrip("_"))
+
+
+def _size_shown(growth: Growth | None) -> str:
+    """The series that leaks, or else the one that takes in all kinds of memory."""
+    return growth.leader if growth and growth.leaking else "held"
 
 
 def _show_noise(axes: Axes, noise: float) -> None:
