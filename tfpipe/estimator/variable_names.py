@@ -59,13 +59,14 @@ def saved_weight_names(checkpoint: Checkpoint, names: list[str]) -> list[str]:
 
 
 def trains_other_weights(checkpoint: Checkpoint, names: dict[str, list[str]]) -> bool:
-    """Whether layers were frozen or unfrozen since. Where a checkpoint does not list them, its slots show it."""
+    """Whether layers were frozen or unfrozen since, as the optimizer's slots show. Without slots it does not matter."""
     saved = checkpoint.names
     if not saved:
         return False
     renamed = dict(zip(saved["weights"], saved_weight_names(checkpoint, names["weights"]), strict=True))
-    group = "trained" if "trained" in saved else "optimizer"
-    return {renamed[name] for name in saved[group] if name in renamed} != set(names[group]) & set(names["weights"])
+    before = {renamed[name] for name in saved["optimizer"] if name in renamed}
+    now = set(names["optimizer"]) & set(names["weights"])
+    return bool(before and now) and before != now
 
 
 def _only_numbers_differ(saved: Sequence[str], names: Sequence[str]) -> bool:

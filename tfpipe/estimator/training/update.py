@@ -64,7 +64,6 @@ class Update:
         self._layer_seeds = [variable for variable in model.variables if id(variable) not in weights]
         self.names = {
             "weights": names_in(model, self._weights),
-            "trained": names_in(model, self.trained),
             "optimizer": slot_names(model, self.optimizer),
             "seeds": ["step", *names_in(model, self._layer_seeds)],
         }
