@@ -34,6 +34,7 @@ def _link(folder: Path, images: Iterable[Path]) -> None:
 
 @made_once
 def originals(folder: Path, workspace: Workspace) -> None:
+    from tfpipe.sources.box_counts import are_outside
     from tfpipe.sources.images import read_image
     from tfpipe.sources.synthetic import Scenes
 
@@ -43,8 +44,9 @@ def originals(folder: Path, workspace: Workspace) -> None:
             (folder / f"img_{number}.jpg").write_bytes(sample.image.read_bytes())
         return
     for number, sample in enumerate(map(Scenes(1280, seed=7).__getitem__, range(100))):
-        is_cut = sample.quads[..., 1].max(axis=1, initial=0) > 720
-        _save(folder, f"img_{number}.jpg", read_image(sample.image)[:720], sample.quads, sample.ignore | is_cut)
+        shown = ~are_outside(sample.quads, (720, 1280))
+        quads, is_cut = sample.quads[shown], sample.quads[shown, :, 1].max(axis=1, initial=0) > 720
+        _save(folder, f"img_{number}.jpg", read_image(sample.image)[:720], quads, sample.ignore[shown] | is_cut)
 
 
 def _photos(count: int) -> Input:
