@@ -11,7 +11,10 @@ import numpy as np
 from tfpipe.east.types import SIZE_MULTIPLE, Image
 from tfpipe.errors import InputError
 
-_LARGE_IMAGE_PX = 1600
+LARGE_IMAGE_PX = 1600
+"""An image whose shorter side is over this is searched at half size."""
+DOUBT_IF_SMALL, DOUBT_IF_LARGE = 1.5, 0.7
+"""The logits that a box loses for each halving or doubling by which its size, as it was seen, misses the range."""
 _MOST_PIXELS_AT_OWN_SIZE = 4e6
 _PRINT_SHARE = 0.9
 """Of `min_text_px`. Print is plainer than text in photos, and time grows with the square of the scale."""
@@ -41,7 +44,7 @@ class Sizing:
 
     def scale_for(self, height: int, width: int) -> float:
         """The usual scale at which all of an image is searched. Its length changes nothing."""
-        return self._allowed(0.5 if min(height, width) > _LARGE_IMAGE_PX else 1)
+        return self._allowed(0.5 if min(height, width) > LARGE_IMAGE_PX else 1)
 
     def first_scale(self, usual: float, detailed_pixels: int, print_px: float | None) -> float:
         """The usual scale or more, for an image with so much that is not blank, and a page's print if it has any."""

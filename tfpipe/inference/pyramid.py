@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tfpipe.east.decode import logit, sigmoid
 from tfpipe.east.nms import overlapping_pairs, survivors
 from tfpipe.east.quads import signed_areas, thicknesses
-from tfpipe.east.scaling import Sizing
+from tfpipe.east.scaling import DOUBT_IF_LARGE, DOUBT_IF_SMALL, Sizing
 from tfpipe.east.types import Detections, FloatArray, Image, Quads
 from tfpipe.inference.deskew import Deskew
 from tfpipe.inference.regions import Region, detailed_regions, regions_around, sample_of_page
@@ -42,8 +42,6 @@ _NOISE_OVERLAP = 2
 # These are logits, chosen on the validation sets.
 _SURE_ENOUGH_TO_ASK = 1.0
 """How far above the cell threshold a box must score to be looked at again."""
-_DOUBT_IF_SMALL, _DOUBT_IF_LARGE = 1.5, 0.7
-"""For each halving or doubling by which a box's size at its level misses the range."""
 _DOUBT_IF_ALONE, _TRUST_IF_CONFIRMED = 0.5, 0.7
 """For a box that no other level sees, and for one that others see whole."""
 
@@ -149,7 +147,7 @@ class Pyramid(NamedTuple):
         scales = np.repeat(list(levels), [len(level.boxes.scores) for level in levels.values()])
         seen_px = np.maximum(thicknesses(quads) * scales, 1e-3)
         too_small, too_large = np.log2(least_px / seen_px).clip(0), np.log2(seen_px / most_px).clip(0)
-        logits = logit(scores) - _DOUBT_IF_SMALL * too_small - _DOUBT_IF_LARGE * too_large
+        logits = logit(scores) - DOUBT_IF_SMALL * too_small - DOUBT_IF_LARGE * too_large
         order = np.argsort(-logits, kind="stable")
         quads, scores, scales, logits = quads[order], scores[order], scales[order], logits[order]
 

@@ -11,11 +11,11 @@ import tfpipe
 from tools.benchmarks import image_inputs as images
 from tools.benchmarks.harness import Call, Job, Table
 
-_TIMED_PIXELS, _SCORED_PIXELS, _ALL_PIXELS = 5e6, 4e7, 1e12
+_TIMED_PIXELS, SCORED_PIXELS, ALL_PIXELS = 5e6, 4e7, 1e12
 _PUBLIC_SETS = (*(f"validation/{name}" for name in ("forms", "signs", "curved", "web")), "sroie/test", "icdar2015/test")
 
 
-def _samples(folder: Path, pixels: float = _SCORED_PIXELS) -> list:
+def _samples(folder: Path, pixels: float = SCORED_PIXELS) -> list:
     """As many as have about this many pixels together."""
     from tfpipe.sources.images import image_size
 
@@ -38,17 +38,17 @@ def _job(find: Callable[[Any], Any], inputs: Sequence, samples: Sequence = (), t
     return Job(lambda: len([find(given) for given in inputs[:timed]]), note)
 
 
-def _on_files(find: Callable[[Path], Any], folder: Path, scored_pixels: float) -> Job:
+def on_files(find: Callable[[Path], Any], folder: Path, scored_pixels: float) -> Job:
     paths, timed = [sample.image for sample in tfpipe.read_labels(folder)], len(_samples(folder, _TIMED_PIXELS))
     return _job(find, paths, _samples(folder, scored_pixels) if scored_pixels else (), timed)
 
 
-def ours(folder: Path, scored_pixels: float = _SCORED_PIXELS, options: dict[str, Any] | None = None) -> Job:
+def ours(folder: Path, scored_pixels: float = SCORED_PIXELS, options: dict[str, Any] | None = None) -> Job:
     detector = tfpipe.Detector(**options or {})
-    return _on_files(lambda path: detector(path).quads, folder, scored_pixels)
+    return on_files(lambda path: detector(path).quads, folder, scored_pixels)
 
 
-def rapidocr(folder: Path, scored_pixels: float = _SCORED_PIXELS) -> Job:
+def rapidocr(folder: Path, scored_pixels: float = SCORED_PIXELS) -> Job:
     from rapidocr import RapidOCR
 
     engine = RapidOCR(params={"Global.log_level": "error"})
@@ -57,18 +57,18 @@ def rapidocr(folder: Path, scored_pixels: float = _SCORED_PIXELS) -> Job:
         boxes = engine(path, use_cls=False, use_rec=False).boxes
         return [] if boxes is None else boxes
 
-    return _on_files(find, folder, scored_pixels)
+    return on_files(find, folder, scored_pixels)
 
 
-def in_opencv(folder: Path, model_file: Path, is_trained: bool) -> Job:
+def in_opencv(folder: Path, model_file: Path, scored_pixels: float, confidence: float = 0.5) -> Job:
     import cv2
 
     from tfpipe.inference.export.opencv import MEAN
 
     model = cv2.dnn.TextDetectionModel_EAST(str(model_file))
-    model.setConfidenceThreshold(0.5 if is_trained else 1.1).setNMSThreshold(0.4)
+    model.setConfidenceThreshold(confidence).setNMSThreshold(0.4)
     model.setInputParams(1.0, (1280, 736), MEAN, True)
-    return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, is_trained * _SCORED_PIXELS)
+    return on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, scored_pixels)
 
 
 def _network_and_views(samples: list) -> tuple[Any, list[np.ndarray], float]:
@@ -120,8 +120,8 @@ def _files_to_boxes(title: str, folder: object, *more: Call) -> Table:
 
 def _accuracy(name: str) -> Table:
     folder = images.public_sets / name
-    peer = Call("RapidOCR's detector", rapidocr, folder, _ALL_PIXELS, peer="rapidocr")
-    return Table(f"Accuracy, {name}", [Call("`Detector`", ours, folder, _ALL_PIXELS), peer])
+    peer = Call("RapidOCR's detector", rapidocr, folder, ALL_PIXELS, peer="rapidocr")
+    return Table(f"Accuracy, {name}", [Call("`Detector`", ours, folder, ALL_PIXELS), peer])
 
 
 TABLES = [
@@ -134,14 +134,12 @@ TABLES = [
             in_opencv,
             images.few_photos,
             images.opencv_models / "resnet50.onnx",
-            False,
+            0,
+            1.1,
             peer="cv2",
         ),
-        Call(
-            "the `opencv` export in OpenCV", in_opencv, images.few_photos, images.opencv_models / "bundled.onnx", True
-        ),
-        Call('`Detector(precision="float")`', ours, images.few_photos, _SCORED_PIXELS, {"precision": "float"}),
-        Call("`Detector(scales=1)`", ours, images.few_photos, _SCORED_PIXELS, {"scales": 1}, floor=True),
+        Call('`Detector(precision="float")`', ours, images.few_photos, SCORED_PIXELS, {"precision": "float"}),
+        Call("`Detector(scales=1)`", ours, images.few_photos, SCORED_PIXELS, {"scales": 1}, floor=True),
     ),
     _files_to_boxes("4000x3000 photos", images.large_photos),
     _files_to_boxes("PNG scans of 2,000 words", images.scans),

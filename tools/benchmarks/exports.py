@@ -7,7 +7,7 @@ import numpy as np
 
 import tfpipe
 from tools.benchmarks import image_inputs as images
-from tools.benchmarks.detection import _ALL_PIXELS, _SCORED_PIXELS, _on_files, ours
+from tools.benchmarks.detection import ALL_PIXELS, SCORED_PIXELS, in_opencv, on_files, ours
 from tools.benchmarks.harness import Call, Job, Table
 from tools.benchmarks.workspace import Workspace, made_once
 
@@ -28,17 +28,7 @@ def in_onnx_runtime(folder: Path, model_file: Path, scored_pixels: float) -> Job
     def find(path: Path) -> np.ndarray:
         return session.run(["quads"], {"images": np.asarray(PIL.Image.open(path).convert("RGB"))[None]})[0]
 
-    return _on_files(find, folder, scored_pixels)
-
-
-def in_opencv(folder: Path, model_file: Path, scored_pixels: float) -> Job:
-    import cv2
-
-    from tfpipe.inference.export.opencv import MEAN
-
-    model = cv2.dnn.TextDetectionModel_EAST(str(model_file))
-    model.setConfidenceThreshold(0.5).setNMSThreshold(0.4).setInputParams(1.0, (1280, 736), MEAN, True)
-    return _on_files(lambda path: model.detect(cv2.imread(str(path)))[0], folder, scored_pixels)
+    return on_files(find, folder, scored_pixels)
 
 
 def _table(title: str, folder: object, scored_pixels: float) -> Table:
@@ -52,6 +42,6 @@ def _table(title: str, folder: object, scored_pixels: float) -> Table:
     return Table(f"Exports, {title}", rows)
 
 
-TABLES = [_table("1280x720 photos", images.few_photos, _SCORED_PIXELS)]
+TABLES = [_table("1280x720 photos", images.few_photos, SCORED_PIXELS)]
 if "TFPIPE_TEST_DATA" in os.environ:
-    TABLES.append(_table("ICDAR 2015 test", images.public_sets / "icdar2015/test", _ALL_PIXELS))
+    TABLES.append(_table("ICDAR 2015 test", images.public_sets / "icdar2015/test", ALL_PIXELS))

@@ -8,7 +8,7 @@ from tools.benchmarks import image_inputs as images
 from tools.benchmarks.detection import ours, rapidocr
 from tools.benchmarks.harness import Call, Table, Work
 
-_ALL_PIXELS = 1e12
+ALL_PIXELS = 1e12
 _LINE_SETS = ("sroie/test", "validation/signs")
 _LISTED = 8
 
@@ -21,8 +21,8 @@ def on_a_list(folder: Path, by_map: bool) -> Work:
 def _lines(name: str) -> Table:
     folder = images.public_sets / name
     rows = [
-        Call('`Detector(level="line")`', ours, folder, _ALL_PIXELS, {"level": "line"}),
-        Call("RapidOCR's detector", rapidocr, folder, _ALL_PIXELS, peer="rapidocr"),
+        Call('`Detector(level="line")`', ours, folder, ALL_PIXELS, {"level": "line"}),
+        Call("RapidOCR's detector", rapidocr, folder, ALL_PIXELS, peer="rapidocr"),
     ]
     return Table(f"Lines, {name}", rows)
 

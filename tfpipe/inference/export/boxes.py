@@ -16,7 +16,7 @@ import onnx
 from onnx import helper
 
 from tfpipe.east.decode import WEIGHT_PER_LOGIT, logit
-from tfpipe.east.scaling import PADDING_LEVEL, Sizing
+from tfpipe.east.scaling import DOUBT_IF_LARGE, DOUBT_IF_SMALL, LARGE_IMAGE_PX, PADDING_LEVEL, Sizing
 from tfpipe.east.types import GEOMETRY_CHANNELS, SIZE_MULTIPLE, STRIDE
 from tfpipe.inference.export.expressions import EPSILON, Graph, Value
 from tfpipe.inference.model_file import ModelDescription
@@ -24,7 +24,6 @@ from tfpipe.inference.onnx_graph import TO_PLANES
 
 _CORNER, _XY, _VOTE, _BOX = range(4)
 
-_LARGE_SIDE_PX = 1600
 _HALVINGS = (1, 3)
 """After these many halvings of the first view, the network looks again."""
 _SMALL_TEXT_SHARE, _MOST_ENLARGED_PIXELS = 0.02, 9e6
@@ -37,8 +36,6 @@ _VOTING_ROUNDS = 2
 _VOTER_IOU, _VOTER_COSINE = 0.4, 0.7
 _DOUBT_IF_FAR = 1.5
 """A cell's vote on a corner loses this logit for each text height between them."""
-_DOUBT_IF_SMALL, _DOUBT_IF_LARGE = 1.5, 0.7
-"""A box loses these logits for each halving or doubling by which its size misses the range."""
 _RULED_OUT = 30.0
 
 _REPEAT_IOU, _MOST_COVERED = 0.8, 0.45
@@ -103,7 +100,7 @@ def _looks(op: Graph, pixels: Value, description: ModelDescription) -> list[_Box
     """The boxes at each scale, in the pixels of the image."""
     sizing, size = description.sizing, _size(op, pixels)
     usual = sizing.scale_for(1, 1)
-    is_large = size.min(_XY) > _LARGE_SIDE_PX
+    is_large = size.min(_XY) > LARGE_IMAGE_PX
     view = _resized(op, pixels, (size * (1 - is_large / 2)).clip(size * sizing.min_scale, size * sizing.max_scale))
     first, first_size = _view_boxes(op, view, description), _size(op, view)
     if sizing.min_scale == sizing.max_scale:
@@ -144,7 +141,7 @@ def _doubt(op: Graph, quads: Value, sizing: Sizing) -> Value:
     text_px = _sides(op, quads).min(_XY)
     too_small = op.Relu(math.log(sizing.min_text_px) - op.Log(text_px))
     too_large = op.Relu(op.Log(text_px) - math.log(sizing.max_text_px))
-    return (too_small * _DOUBT_IF_SMALL + too_large * _DOUBT_IF_LARGE) / math.log(2)
+    return (too_small * DOUBT_IF_SMALL + too_large * DOUBT_IF_LARGE) / math.log(2)
 
 
 # One view's maps to boxes
