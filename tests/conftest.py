@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import signal
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from tools import bucket_server
 # From the start, so that no test, nor a process that one starts, can reach a real store or ask for real credentials.
 STORE_PORT = bucket_server.reserved_port()
 bucket_server.aim_at(STORE_PORT.getsockname()[1])
+
+# A job that a shell starts in the background inherits an ignored Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # pytest-xdist deals whole files out in this order, so the quick ones come last and fill the gaps. The manual's examples
 # use nearly all of the compiled code and the Estimator's tests none, so one worker fills Numba's cache for both.

@@ -32,7 +32,11 @@ def command(
         if write_index or index_dir:
             write_dali_index(path, index_dir and index_dir / split)
         summaries[split] = summarise(path, record)
-    results = {split: dataclasses.asdict(summary) for split, summary in summaries.items()}
+    results = {
+        split: dataclasses.asdict(summary)
+        | {"features": {name: own.to_dict() for name, own in summary.features.items()}}
+        for split, summary in summaries.items()
+    }
     result = results.get("") or {"records": sum(s.records for s in summaries.values()), "splits": results}
     report(result, "\n\n".join(_text(summary, record) for summary in summaries.values()), as_json)
 

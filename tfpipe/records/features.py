@@ -43,6 +43,10 @@ class Feature:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
         return f"{self.dtype}[{sizes}]" if self.shape else self.dtype
 
+    def to_dict(self) -> dict[str, Any]:
+        """What is stored of it. The default belongs to a reader."""
+        return {"dtype": self.dtype, "shape": self.shape}
+
     @cached_property
     def is_text(self) -> bool:
         return self.dtype in ("bytes", "string")

@@ -75,7 +75,7 @@ class Manifest:
             "records": self.records,
             "compression": self.shards[0].compression,
             "layout": self.layout,
-            "features": {name: {"dtype": value.dtype, "shape": value.shape} for name, value in self.features.items()},
+            "features": {name: value.to_dict() for name, value in self.features.items()},
             "splits": self.splits,
             "metadata": self.metadata,
             "shards": [dataclasses.asdict(shard) for shard in self.shards],
