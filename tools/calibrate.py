@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfpipe.east.decode import Decoding, logit
 from tfpipe.inference.onnx_graph import read_weights, write_model
-from tfpipe.networks.east import assign_weights, build_east
+from tfpipe.networks.east import build_east
 
 
 def main() -> None:
@@ -19,8 +19,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
     description, weights = read_weights(arguments.model)
-    model = build_east(description.backbone, description.geometry)
-    assign_weights(model, weights)
+    model = build_east(description.backbone, description.geometry, weights)
     shift = description.score_shift - float(logit(arguments.threshold))
     write_model(model, dataclasses.replace(description, decoding=Decoding(), score_shift=shift), arguments.out)
 
