@@ -36,6 +36,7 @@ _SMALL_IMAGE_PIXELS, _SMALL_IMAGE_GAIN = 4e5, 1.5
 """A small image can afford to have its text seen larger, which gives tighter boxes."""
 _NO_QUADS = np.empty((0, 4, 2), np.float32)
 _MOST_COVERED = 0.4
+_SAME_CENTRE = 0.2
 _NOISE_OVERLAP = 2
 """Boxes that cover an image this many times over come from an untrained network, and earn no closer look."""
 
@@ -158,7 +159,11 @@ class Pyramid(NamedTuple):
         confirmed[start.fits_print & (scales == start.scale)] = 1
         logits += confirmed * _TRUST_IF_CONFIRMED - (1 - confirmed) * _DOUBT_IF_ALONE
         # By the sum of the stronger boxes, so that several words together replace a box round them all.
-        keep = survivors(len(quads), pairs, shared / signed_areas(quads)[pairs[:, 0]], _MOST_COVERED)
+        covered = shared / signed_areas(quads)[pairs[:, 0]]
+        # A coarse level boxes a lone digit so loosely that the tight box in its middle covers little of it.
+        apart = np.linalg.norm(np.subtract(*quads.mean(axis=1)[pairs.T]), axis=1)
+        covered[apart < _SAME_CENTRE * thicknesses(quads)[pairs[:, 0]]] *= 2
+        keep = survivors(len(quads), pairs, covered, _MOST_COVERED)
         return Detections(quads[keep], sigmoid(logits[keep]))
 
 

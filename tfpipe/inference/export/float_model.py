@@ -29,10 +29,9 @@ class FloatModel:
     @contextlib.contextmanager
     def keras_model(self) -> Iterator["keras.Model"]:
         """With its score shifted, as the file's is."""
-        from tfpipe.networks.east import assign_weights, build_east
+        from tfpipe.networks.east import build_east
 
-        model = build_east(self.description.backbone, self.description.geometry)
-        assign_weights(model, self.weights)
+        model = build_east(self.description.backbone, self.description.geometry, self.weights)
         with shifted_score(model, self.description.score_shift):
             yield model
 
