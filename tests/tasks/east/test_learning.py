@@ -9,10 +9,13 @@ import pytest
 
 import tfpipe
 from tests.tasks.bars import RECIPE, STEPS, draw_bars
+from tfpipe.east.maps import blank_maps
 from tfpipe.estimator.checkpoints import list_checkpoints, load_checkpoint
 from tfpipe.inference.onnx_graph import read_weights
+from tfpipe.sources.images import read_image
 from tfpipe.tasks.east.initial_weights import completed
 from tfpipe.tasks.east.recipe import EastRecipe
+from tfpipe.tasks.east.task import EastTask
 
 pytestmark = pytest.mark.usefixtures("small_east_for_the_module")
 
@@ -49,12 +52,9 @@ def test_frozen_layers_stay_as_they_are_and_the_others_move(trained, bars):
     assert unmoved == ["conv1/kernel"]
 
 
-def test_a_half_width_model_is_pruned_from_it_and_learns_from_it_where_the_labels_say_nothing(trained, bars, tmp_path):
-    photos = shutil.copytree(bars / "train", tmp_path / "photos")
-    for number in range(1, 16):
-        (photos / f"{number}.txt").write_text("0,0,64,0,64,64,0,64,###")
+def test_a_half_width_model_is_pruned_from_it_and_has_it_as_its_teacher(trained, bars, tmp_path):
     recipe = RECIPE | {"init": str(bars / "run"), "backbone": "resnet18-half", "evaluations": 1, "frozen": []}
-    result = tfpipe.train(photos, tmp_path / "run", val=bars / "val", **recipe)
+    result = tfpipe.train(bars / "train", tmp_path / "run", val=bars / "val", **recipe)
     assert result["best"]["hmean"] > 0.7
     assert tomllib.loads((tmp_path / "run/recipe.toml").read_text())["teacher"] == str(bars / "run")
     description, weights = read_weights(result["export"] / "model.onnx")
@@ -62,6 +62,17 @@ def test_a_half_width_model_is_pruned_from_it_and_learns_from_it_where_the_label
     assert len(load_checkpoint(list_checkpoints(tmp_path / "run")[-1]).names["weights"]) == len(weights)
     fine_tune = completed(EastRecipe(init=str(tmp_path / "run")), "RBOX")
     assert (fine_tune.backbone, fine_tune.teacher) == ("resnet18-half", None)
+
+
+@pytest.mark.parametrize("is_taught", [True, False])
+def test_only_a_teacher_gives_a_loss_where_the_labels_are_all_masked(trained, bars, is_taught):
+    records = tfpipe.Records(bars / "run/shards/val")
+    recipe = EastRecipe(init="none", teacher=str(bars / "run") if is_taught else None)
+    model = EastTask(recipe, {records: 1}, records).model_fn()
+    images = np.stack([read_image(bars / f"val/{number}.png") for number in range(2)])
+    maps = blank_maps((64, 64), "RBOX", (2,))._asdict() | {"mask": np.zeros((2, 16, 16), np.float32)}
+    loss = float(model.compute_loss(images, maps, model(images)))
+    assert loss > 1 if is_taught else loss == 0
 
 
 def test_a_frozen_name_that_no_layer_has_is_refused(bars, tmp_path):
