@@ -90,11 +90,11 @@ class Detector:
 
     def boxes(self, layout: Layout) -> Detections:
         """What this detector's `level` and `upright` ask for."""
-        return self._shaped(layout.at(self.level))
+        return self.shaped(layout.at(self.level))
 
     def candidates(self, image: ImageLike) -> Detections:
         """The words under the box threshold too, for scoring, and in no particular order."""
-        return self._shaped(self._words(as_image(image), 0.0))
+        return self.shaped(self._words(as_image(image), 0.0))
 
     def _words(self, pixels: Image, box_threshold: float) -> Detections:
         height, width = pixels.shape[:2]
@@ -109,7 +109,8 @@ class Detector:
         kept = (scores >= box_threshold) & (signed_areas(quads) > 0)
         return Detections(clockwise(quads[kept]), scores[kept])
 
-    def _shaped(self, boxes: Detections) -> Detections:
+    def shaped(self, boxes: Detections) -> Detections:
+        """As they are, or their axis-aligned bounds if this detector is `upright`."""
         return boxes._replace(quads=upright_bounds(boxes.quads)) if self.upright else boxes
 
     def _looks(self, pixels: Image) -> list[Detections]:

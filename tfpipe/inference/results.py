@@ -19,7 +19,7 @@ from tfpipe._common.files import PathLike, real_path
 from tfpipe._common.output_folder import Content, NotOursError, OutputFolder, file_digest
 from tfpipe._common.parallel import map_in_order
 from tfpipe._common.progress import progress
-from tfpipe.east.quads import draw_quads, upright_bounds
+from tfpipe.east.quads import draw_quads
 from tfpipe.east.types import Detections, Image
 from tfpipe.errors import InputError
 from tfpipe.inference.crops import crop_boxes
@@ -76,11 +76,7 @@ def _find(finder: Detector | TextReader, image: Image) -> Found:
         reading = finder(image)
         return Found(finder.detector.level, reading.words, reading.lines, reading.line_words, reading.text)
     layout = finder.layout(image)
-    words, lines = (
-        boxes._replace(quads=upright_bounds(boxes.quads)) if finder.upright else boxes
-        for boxes in (layout.words, layout.lines)
-    )
-    return Found(finder.level, words, lines, layout.line_words)
+    return Found(finder.level, finder.shaped(layout.words), finder.shaped(layout.lines), layout.line_words)
 
 
 class Result(NamedTuple):
