@@ -11,6 +11,7 @@ from tfpipe.estimator import Estimator, RunConfig
 from tfpipe.frameworks import keras, tf
 from tfpipe.memory import MemoryCallback, Watcher, check, watcher, write_report
 from tfpipe.memory.locate import causes
+from tfpipe.memory.measure.readings import own_rss, read_heap
 from tfpipe.memory.measure.tensorflow_internals import list_buffers
 
 MIB = 1 << 20
@@ -34,6 +35,8 @@ def _quick_censuses(few_objects):
 @pytest.fixture
 def eager_watcher(monkeypatch, caplog):
     """Reads at each new high and whenever it is due, however short the run. Gives the warnings."""
+    # A leak can fill pages that an earlier test freed and the allocator kept, and then RSS shows no new high.
+    monkeypatch.setattr(watcher, "own_rss", lambda: heap.live if (heap := read_heap()) else own_rss())
     monkeypatch.setattr(watcher, "_SECONDS_BETWEEN_RSS_CHECKS", 0)
     monkeypatch.setattr(watcher, "_NEW_HIGH_BYTES", 2 * MIB)
     monkeypatch.setattr(watcher, "_NEW_HIGH_SHARE", 0)
@@ -194,7 +197,11 @@ def test_a_finite_cache_filling_in_the_estimators_first_epoch_is_no_leak(tmp_pat
 
 def test_fit_warns_of_a_cache_after_an_endless_repeat(eager_watcher):
     dataset = pairs(rows(10).repeat().cache())
-    small_model().fit(dataset, steps_per_epoch=600, callbacks=[MemoryCallback()], verbose=0, shuffle=False)
+    model = small_model()
+    until_warned = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: setattr(model, "stop_training", bool(eager_watcher()))
+    )
+    model.fit(dataset, steps_per_epoch=3000, callbacks=[MemoryCallback(), until_warned], verbose=0, shuffle=False)
     (warning,) = eager_watcher()
     assert "Put cache() before repeat()" in warning
 
