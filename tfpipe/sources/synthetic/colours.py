@@ -32,6 +32,10 @@ def any_colour(rng: Random) -> Colour:
     return _from_hsv(rng.random(), rng.uniform(0.2, 1), rng.uniform(0.3, 1))
 
 
+def vivid_colour(rng: Random) -> Colour:
+    return _from_hsv(rng.random(), rng.uniform(0.7, 1), rng.uniform(0.7, 1))
+
+
 def muted_colour(rng: Random) -> Colour:
     """As walls, floors and clothes are: mostly greyish and warm."""
     hue = rng.gauss(0.08, 0.05) % 1 if rng.random() < 0.55 else rng.random()

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.sources.synthetic import camera, clutter, colours, vocabulary
-from tfpipe.sources.synthetic.backgrounds import gradient, labelled_background
+from tfpipe.sources.synthetic.backgrounds import background, gradient, labelled_background
 from tfpipe.sources.synthetic.clutter import log_uniform
 from tfpipe.sources.synthetic.colours import Tones
 from tfpipe.sources.synthetic.fonts import SegmentFont
@@ -43,11 +43,11 @@ def draw_street(context: SceneContext) -> Picture:
     taken: list[FloatArray] = list(kept.quads) if kept else []
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
-        (make_design,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (54, 21, 9, 4, 12))
+        (make_design,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (50, 26, 9, 4, 11))
         design = make_design(context.mixed(), cap_px)
         if (outline := _find_room(rng, design, size, taken)) is not None:
             taken.append(outline)
-            signs.append(_put_up(rng, design, outline, image))
+            signs.append(_put_up(context, design, outline, image))
     for _ in range(rng.choice((0, 0, 0, 1, 3))):
         clutter.wire(rng, image, colours.muted_colour(rng))
     camera.light_unevenly(rng, image, darkest=0.6)
@@ -70,7 +70,7 @@ def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
     face, case = display_face(rng, context.fonts, cap_px), rng.choice(vocabulary.CASES)
     if context.script is not context.usual_script and rng.random() < 0.35:
         face = replace(face, letter_spacing=rng.uniform(0.1, 1.3))  # Chinese signs spread a name over their width.
-    margin, leading = cap_px * rng.uniform(0.32, 1.1), rng.uniform(0.3, 0.9)
+    margin, leading = cap_px * rng.uniform(0.32, 1.1), rng.uniform(0.15, 0.9)
     icon_px = cap_px * rng.uniform(1.1, 1.8) if rng.random() < 0.2 else 0
     room = context.size * 0.95 - 2 * margin - icon_px
     rows, y = [], margin
@@ -86,14 +86,25 @@ def _rows(context: SceneContext, cap_px: float) -> _SignDesign:
 
     def letter(sign: Surface, tones: Tones) -> None:
         ink, align = display_ink(rng, tones, cap_px), rng.choice((LEFT, CENTRE, CENTRE))
+        has_stripes = not icon_px and leading > 0.35 and rng.random() < 0.25
         if icon_px:
             clutter.emblem(rng, sign, margin * 0.7, rows[0].baseline - (cap_px + icon_px) / 2, icon_px, ink.colour)
         for row in rows:
-            if row.face is not rows[0].face:
+            if has_stripes:
+                ink = display_ink(rng, _paint_stripe(rng, sign, row, leading / 2), row.face.cap_px)
+            elif row.face is not rows[0].face:
                 ink = display_ink(rng, tones, row.face.cap_px)
             sign.write(row.text, row.face, ink, (margin + icon_px, width - margin), row.baseline, align)
 
     return _SignDesign(width, height, margin, letter)
+
+
+def _paint_stripe(rng: Random, sign: Surface, row: _Row, margin_share: float) -> Tones:
+    """A band of colour that the row's letters nearly fill."""
+    colour, cap_px = colours.any_colour(rng), row.face.cap_px
+    top, bottom = round(row.baseline - cap_px * (1 + margin_share)), round(row.baseline + cap_px * margin_share)
+    sign.fill((1, top, sign.pixels.shape[1] - 1, bottom), colour, round(cap_px * rng.choice((0, 0.3, 0.7))))
+    return colours.tones_of(colour)
 
 
 def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
@@ -108,8 +119,12 @@ def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
     smiles = not is_round and rng.random() < 0.3
 
     def letter(sign: Surface, tones: Tones) -> None:
-        ink = display_ink(rng, tones, cap_px)
         centre = width / 2, height - outer if smiles else outer
+        ink = inner_ink = display_ink(rng, tones, cap_px)
+        if rng.random() < 0.5:
+            band, thickness = colours.any_colour(rng), round(cap_px * rng.uniform(1.3, 2.1))
+            cv2.circle(sign.pixels, tuple(map(round, centre)), round(radius), band, thickness, cv2.LINE_AA)
+            ink = display_ink(rng, colours.tones_of(band), cap_px)
         sign.write_on_arc(upper, face, ink, centre, -radius if smiles else radius)
         for ring in (outer - 0.15 * cap_px, radius - 1.1 * cap_px):
             if rng.random() < 0.45:
@@ -119,10 +134,10 @@ def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
             sign.write_on_arc(lower, face, ink, centre, -radius)
             inner = 0.7 * (radius - 1.2 * cap_px)
             if rng.random() < 0.5:
-                clutter.icon(rng, sign, outer - inner, outer - inner, 2 * inner, ink.colour)
+                clutter.icon(rng, sign, outer - inner, outer - inner, 2 * inner, inner_ink.colour)
             else:
                 span = outer - 1.3 * inner, outer + 1.3 * inner
-                sign.write(case(context.phrase(1)), face, ink, span, outer + cap_px / 2, CENTRE)
+                sign.write(case(context.phrase(1)), face, inner_ink, span, outer + cap_px / 2, CENTRE)
 
     return _SignDesign(width, height, cap_px / 2, letter)
 
@@ -203,7 +218,8 @@ def _seen_from_somewhere(rng: Random, width: int, height: int) -> np.ndarray:
     return points[:, :2] / (1 + points[:, 2:] / (max(width, height) * rng.uniform(1.6, 5)))
 
 
-def _put_up(rng: Random, design: _SignDesign, outline: FloatArray, image: Image) -> Surface:
+def _put_up(context: SceneContext, design: _SignDesign, outline: FloatArray, image: Image) -> Surface:
+    rng = context.rng
     left, top = np.maximum(np.floor(outline.min(axis=0)), 0).astype(int).tolist()
     right, bottom = np.ceil(outline.max(axis=0)).astype(int).tolist()
     wall = image[top:bottom, left:right]
@@ -211,13 +227,22 @@ def _put_up(rng: Random, design: _SignDesign, outline: FloatArray, image: Image)
     sign.to_scene = cv2.getPerspectiveTransform(box_corners(np.array((0, 0, design.width, design.height))), outline)
     tones = colours.tones_in(wall)
     is_busy = tones[1] - tones[0] > 110
-    if rng.random() < (0.85 if is_busy else 0.35):
+    if rng.random() < (0.72 if is_busy else 0.35):
         tones = _paint_plate(rng, sign, design.margin)
+        if rng.random() < 0.35:
+            _add_texture(sign, background(rng, context.photos, design.width, design.height), rng.uniform(0.1, 0.4))
     design.letter(sign, tones)
     layer = np.zeros((*wall.shape[:2], 4), np.uint8)
     warp(sign.pixels, sign.to_scene, left, top, layer)
     lay_over(image, layer, left, top)
     return sign
+
+
+def _add_texture(sign: Surface, texture: Image, strength: float) -> None:
+    """Real plates are seldom of one flat colour: they show their grain, or what is mirrored in them."""
+    is_plate = sign.pixels[..., 3] == 255
+    detail = strength * (texture[is_plate] - texture.mean(axis=(0, 1)))
+    sign.pixels[is_plate, :3] = (sign.pixels[is_plate, :3] + 1.5 * detail).clip(0, 255)
 
 
 def _paint_plate(rng: Random, sign: Surface, margin: float) -> Tones:

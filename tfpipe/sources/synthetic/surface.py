@@ -157,11 +157,14 @@ class Surface:
 
 
 def display_ink(rng: Random, tones: Tones, cap_px: float) -> Ink:
-    """An ink that can be read on `tones`. Where no colour alone can be, it has an outline."""
+    """An ink that can be read on `tones`. Where no lightness alone can be, it has an outline or a vivid hue."""
     colour = colours.contrasting(rng, tones)
     opposite = colours.contrasting(rng, colours.tones_of(colour))
     thickness = rng.uniform(0.03, 0.08)
     if colours.contrast(colour, tones) < colours.MIN_CONTRAST:
+        if cap_px >= 18 and rng.random() < 0.5:
+            depth = colours.grey(rng.uniform(0, 90)), rng.uniform(-0.08, 0.08), rng.uniform(0, 0.08)
+            return Ink(colours.vivid_colour(rng), swell=rng.uniform(0.01, 0.04), depth=depth)
         return Ink(colour, outline=(opposite, thickness))
     match rng.choices(list(_EFFECT_SHARES), list(_EFFECT_SHARES.values()))[0] if cap_px >= 16 else "plain":
         case "outline" if colours.contrast(opposite, tones) > 30:
