@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -37,6 +38,14 @@ def untouched_logging():
     logger = logging.getLogger("tfpipe")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def few_objects():
+    """Hides the objects that exist so far, TensorFlow's among them, since a census takes seconds to count them."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

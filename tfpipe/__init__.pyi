@@ -4,10 +4,10 @@ from .east.decode import decode_maps as decode_maps
 from .east.maps import make_maps as make_maps
 from .errors import InputError as InputError
 from .errors import TfpipeError as TfpipeError
-from .inference.crops import crop_boxes as crop_boxes
 from .inference.detector import Detector as Detector
 from .inference.export.formats import export as export
-from .inference.reading import TextReader as TextReader
+from .inference.text.crops import crop_boxes as crop_boxes
+from .inference.text.reading import TextReader as TextReader
 from .pipeline import read as read
 from .records import Records as Records
 from .records import write as write

@@ -12,9 +12,9 @@ import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise, enclosing_quad
 from tfpipe.east.types import Detections
-from tfpipe.inference.layout import lay_out
 from tfpipe.inference.model_file import find_model
 from tfpipe.inference.network import Network
+from tfpipe.inference.text.layout import lay_out
 from tfpipe.inference.tiling import find_cells
 from tfpipe.sources.images import read_image
 from tfpipe.sources.synthetic import Scenes

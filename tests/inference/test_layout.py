@@ -14,7 +14,7 @@ import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
 from tfpipe.east.types import Detections
-from tfpipe.inference.layout import lay_out, right_way_up
+from tfpipe.inference.text.layout import lay_out, right_way_up
 from tfpipe.sources.synthetic.fonts import bundled_fonts
 
 PROSE = "the old bridge was built of stone and a narrow path led down to harbour where boats come in every morning"

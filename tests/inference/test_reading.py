@@ -20,7 +20,7 @@ from onnx import helper, numpy_helper
 import tfpipe
 from tfpipe.east.quads import clockwise
 from tfpipe.east.types import Detections
-from tfpipe.inference.layout import lay_out
+from tfpipe.inference.text.layout import lay_out
 
 COLOURS = {"r": (200, 0, 0), "g": (0, 200, 0), "b": (0, 0, 200), "+": (200, 200, 0)}
 LETTER_PX, HEIGHT_PX = 16, 24

@@ -1,4 +1,3 @@
-import gc
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,14 +8,6 @@ from tfpipe.memory.measure.readings import Reading
 from tfpipe.memory.measure.recording import Recording, RecordingHeader
 
 MIB = 1 << 20
-
-
-@pytest.fixture
-def few_objects():
-    """Hides the objects that exist so far, TensorFlow's among them, since a census takes seconds to count them."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -62,10 +62,10 @@ def test_timm_arrays_land_in_their_layers(tmp_path, monkeypatch):
 
 
 def test_a_failed_download_says_what_to_do(monkeypatch):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", unreachable)
     with pytest.raises(TfpipeError, match=r"no route.*--init"):
         imagenet.imagenet_weights("resnet18")

@@ -39,6 +39,7 @@ def iterate(cli, out, dataset, epochs):
 @pytest.mark.parametrize(
     ("dataset", "epochs", "outcome"), [("east", 6, (0, "steady")), ("numpy", 2, (3, "inconclusive"))]
 )
+@pytest.mark.usefixtures("few_objects")
 def test_iterating_clears_the_readers_given_enough_epochs_and_draws_a_plot(cli, tmp_path, dataset, epochs, outcome):
     result = iterate(cli, tmp_path, dataset, epochs)
     assert (result.exit_code, result.json["verdict"]) == outcome
@@ -46,6 +47,7 @@ def test_iterating_clears_the_readers_given_enough_epochs_and_draws_a_plot(cli, 
     assert PIL.Image.open(result.json["picture"]).format == "PNG"
 
 
+@pytest.mark.usefixtures("few_objects")
 def test_iterating_catches_a_reader_that_leaks(cli, tmp_path, monkeypatch):
     kept = []
 

@@ -41,8 +41,8 @@ def command(
     """Find the text in images and documents, and read it."""
     from tfpipe.errors import InputError
     from tfpipe.inference.detector import Detector
-    from tfpipe.inference.reading import TextReader
     from tfpipe.inference.results import detect_files
+    from tfpipe.inference.text.reading import TextReader
 
     options = given(level=level, scales=scales, box_threshold=threshold, precision=precision, threads=threads)
     detector = Detector(model, flip=flip, upright=upright, **options)

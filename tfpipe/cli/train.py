@@ -83,7 +83,8 @@ def _summary(result: Mapping[str, Any], next_command: str) -> str:
     lines.append(f"best on validation: {metrics_text(result['best'])}")
     if result["best"]["global_step"] == 0:
         lines.append(
-            "no later step did better, so the starting weights are kept; check the labels, or train for longer"
+            "no later step did better, so the starting weights are kept; "
+            "if they are not good enough, check the labels or train for longer"
         )
     lines.append(f"model: {result['model_dir']}")
     if next_command:

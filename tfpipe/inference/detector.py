@@ -2,9 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import numpy as np
 
@@ -16,15 +16,14 @@ from tfpipe.east.scaling import scaled
 from tfpipe.east.types import SIZE_MULTIPLE, Detections, Image
 from tfpipe.errors import InputError
 from tfpipe.inference.box_fusion import fuse_boxes
-from tfpipe.inference.layout import Layout, Level, lay_out, right_way_up
 from tfpipe.inference.model_file import WeightType
 from tfpipe.inference.network import Network, fastest_model
 from tfpipe.inference.pyramid import Pyramid
+from tfpipe.inference.text.layout import Layout, Level, lay_out, right_way_up
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
 from tfpipe.sources.images import MAX_PIXELS, ImageLike, as_image
 
-IMAGES_AT_ONCE = 2
-"""One image is decoded while the network, which has every core, works on the other."""
+_Result = TypeVar("_Result")
 
 
 class Detector:
@@ -76,12 +75,12 @@ class Detector:
 
     def map(self, images: Iterable[ImageLike]) -> Iterator[Detections]:
         """Each image's boxes, in order. Only a few images are taken ahead, so there may be any number of them."""
-        if isinstance(images, str | bytes | os.PathLike) or getattr(images, "shape", ())[2:] in ((1,), (3,), (4,)):
-            raise InputError("map takes a list of images; for one image, call the detector itself.")
-        if self.threads:
-            # Two images in the network at once would take twice the threads.
-            return map(self, map_in_order(as_image, images, 1))
-        return map_in_order(self, images, IMAGES_AT_ONCE)
+        return map_images(self, images, self)
+
+    @property
+    def images_at_once(self) -> int:
+        """One is decoded while the network works on another, unless two in it at once would exceed `threads`."""
+        return 1 if self.threads else 2
 
     def layout(self, image: ImageLike) -> Layout:
         """Both the words and the lines, and which words form each line. `level` and `upright` change nothing here."""
@@ -122,3 +121,14 @@ class Detector:
         view = scaled(pixels, scale)
         quads, scores = decode_cells(find_cells(self._network, view, self.decoding.cell_threshold, self._tile_px), 0.0)
         return Detections(clockwise(quads * np.divide(pixels.shape[1::-1], view.shape[1::-1])), scores)
+
+
+def map_images(
+    function: Callable[[ImageLike], _Result], images: Iterable[ImageLike], detector: Detector
+) -> Iterator[_Result]:
+    """In order, for a function that runs this detector. The next image is decoded meanwhile."""
+    if isinstance(images, str | bytes | os.PathLike) or getattr(images, "shape", ())[2:] in ((1,), (3,), (4,)):
+        raise InputError("map takes a list of images; for one image, call the detector or reader itself.")
+    if detector.images_at_once == 1:
+        return map(function, map_in_order(as_image, images, 1))
+    return map_in_order(function, images, detector.images_at_once)

@@ -146,11 +146,12 @@ class Pyramid(NamedTuple):
     def _merged(self, levels: dict[float, _Level], start: _Start, least_px: float, most_px: float) -> Detections:
         quads, scores = Detections.joined(level.boxes for level in levels.values())
         scales = np.repeat(list(levels), [len(level.boxes.scores) for level in levels.values()])
-        seen_px = np.maximum(thicknesses(quads) * scales, 1e-3)
+        text_px = thicknesses(quads)
+        seen_px = np.maximum(text_px * scales, 1e-3)
         too_small, too_large = np.log2(least_px / seen_px).clip(0), np.log2(seen_px / most_px).clip(0)
         logits = logit(scores) - DOUBT_IF_SMALL * too_small - DOUBT_IF_LARGE * too_large
         order = np.argsort(-logits, kind="stable")
-        quads, scores, scales, logits = quads[order], scores[order], scales[order], logits[order]
+        quads, scores, scales, logits, text_px = (each[order] for each in (quads, scores, scales, logits, text_px))
 
         pairs, shared = overlapping_pairs(quads)
         across_levels = scales[pairs[:, 0]] != scales[pairs[:, 1]]
@@ -162,7 +163,7 @@ class Pyramid(NamedTuple):
         covered = shared / signed_areas(quads)[pairs[:, 0]]
         # A coarse level boxes a lone digit so loosely that the tight box in its middle covers little of it.
         apart = np.linalg.norm(np.subtract(*quads.mean(axis=1)[pairs.T]), axis=1)
-        covered[apart < _SAME_CENTRE * thicknesses(quads)[pairs[:, 0]]] *= 2
+        covered[apart < _SAME_CENTRE * text_px[pairs[:, 0]]] *= 2
         keep = survivors(len(quads), pairs, covered, _MOST_COVERED)
         return Detections(quads[keep], sigmoid(logits[keep]))
 

@@ -22,11 +22,11 @@ from tfpipe._common.progress import progress
 from tfpipe.east.quads import draw_quads
 from tfpipe.east.types import Detections, Image
 from tfpipe.errors import InputError
-from tfpipe.inference.crops import crop_boxes
-from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
-from tfpipe.inference.layout import Level
+from tfpipe.inference.detector import Detector
 from tfpipe.inference.model_file import DamagedModelError
-from tfpipe.inference.reading import TextReader, Texts
+from tfpipe.inference.text.crops import crop_boxes
+from tfpipe.inference.text.layout import Level
+from tfpipe.inference.text.reading import TextReader, Texts
 from tfpipe.sources.images import (
     CROPS_SUFFIX,
     PDF_DPI,
@@ -210,8 +210,9 @@ def detect_files(
             for index in range(len(pages)):
                 yield functools.partial(_detect_page, finder, pages, index, results, wanted)
 
+    detector = finder.detector if isinstance(finder, TextReader) else finder
     with progress("detecting", len(folders)) as advance:
-        outcomes = map_in_order(operator.call, jobs(), IMAGES_AT_ONCE)
+        outcomes = map_in_order(operator.call, jobs(), detector.images_at_once)
         for _, own in itertools.groupby(outcomes, lambda outcome: outcome.image):
             for outcome in own:
                 advance(0, f"{outcome.image.name}, page {outcome.page}" if outcome.page else outcome.image.name)

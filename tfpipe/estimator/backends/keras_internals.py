@@ -1,4 +1,4 @@
-"""Every use of Keras's private parts.
+"""Every use of Keras's private parts, and the backends' one use of TensorFlow's.
 
 Reading one that is gone raises an AttributeError. A patch that Keras no longer heeds would raise nothing, so the
 `check_` functions try each on a tiny example before training.
@@ -8,7 +8,7 @@ import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,11 @@ _CALLBACK_STATE = {
     keras.callbacks.ReduceLROnPlateau: ("wait", "best", "cooldown_counter"),
     keras.callbacks.TensorBoard: ("_global_train_batch",),
 }
+
+
+def unchecked_call(traced: Any) -> Callable[[list[Tensor]], Nest]:
+    """Of a concrete function. The public call checks each shape again, which is a quarter of a small model's step."""
+    return lambda tensors: traced._call_flat(tensors, traced.captured_inputs)
 
 
 def callback_state(callback: keras.callbacks.Callback) -> tuple[str, ...]:

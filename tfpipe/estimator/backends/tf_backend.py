@@ -132,8 +132,8 @@ def _trace(
     traced = tf.function(function, jit_compile=use_xla, autograph=False).get_concrete_function(*specs)
     if not all(isinstance(spec, tf.TensorSpec) for spec in specs):
         return lambda *leaves: traced(*_tensors(leaves))
-    # The public call checks each shape against the signature again, which takes a quarter of a small model's step.
-    return lambda *leaves: traced._call_flat(_tensors(leaves), traced.captured_inputs)
+    call = keras_internals.unchecked_call(traced)
+    return lambda *leaves: call(_tensors(leaves))
 
 
 def _tensors(leaves: Sequence[Tensor]) -> list[Tensor]:

@@ -18,9 +18,9 @@ from tfpipe._common.parallel import map_in_order
 from tfpipe._common.progress import progress
 from tfpipe.east.types import Detections, Quads
 from tfpipe.errors import InputError
-from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
-from tfpipe.inference.layout import Level
+from tfpipe.inference.detector import Detector
 from tfpipe.inference.model_file import WeightType
+from tfpipe.inference.text.layout import Level
 from tfpipe.sources.formats.icdar2015 import read_row
 from tfpipe.sources.images import check_picture_name, refuse_to_overwrite
 from tfpipe.sources.parsing.label_file import decode, rows_page, with_plain_line_ends
@@ -98,7 +98,7 @@ def _score_detector(detector: Detector, samples: Sequence[Sample]) -> list[Score
 
     boards = []
     with progress("evaluating", len(samples)) as advance:
-        for board in map_in_order(score, samples, IMAGES_AT_ONCE):
+        for board in map_in_order(score, samples, detector.images_at_once):
             boards.append(board)
             advance()
     return boards

@@ -9,7 +9,7 @@ from tfpipe.east.scaling import scaled
 from tfpipe.east.types import Detections
 from tfpipe.estimator import Hook, Run
 from tfpipe.estimator.types import Metrics, WorkerShard
-from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
+from tfpipe.inference.detector import Detector
 from tfpipe.records import Records
 from tfpipe.tasks.east.scoreboard import THRESHOLDS, Counts, count, scores_at
 from tfpipe.tasks.east.transforms import record_image
@@ -34,7 +34,7 @@ class Validation(Hook):
             return count(record["boxes/quads"], record["boxes/ignore"], found)
 
         index, shards = shard
-        return map_in_order(counts_of, range(index, len(self._records), shards), IMAGES_AT_ONCE)
+        return map_in_order(counts_of, range(index, len(self._records), shards), detector.images_at_once)
 
     def after_evaluation(self, run: Run, metrics: Metrics) -> None:
         for number, (quads, scores) in self._found.items():

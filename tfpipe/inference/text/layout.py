@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tfpipe.east.types import Detections, FloatArray, Image
-from tfpipe.inference.lines import Boxes, Numbers, Points, find_lines
-from tfpipe.inference.reading_order import reading_order
+from tfpipe.inference.text.lines import Boxes, Numbers, Points, find_lines
+from tfpipe.inference.text.reading_order import reading_order
 
 Level = Literal["word", "line"]
 

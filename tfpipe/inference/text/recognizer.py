@@ -1,6 +1,5 @@
 """A CTC text recogniser of the PP-OCR kind: finding its files, and turning a strip of pixels into letters."""
 
-import logging
 import os
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import yaml
 
 from tfpipe._common.files import PathLike
+from tfpipe._common.hub import hub_folder
 from tfpipe.east.types import FloatArray, Image
 from tfpipe.errors import InputError
 from tfpipe.inference.model_file import DamagedModelError
@@ -20,7 +20,6 @@ _CHARACTERS_KEY = "character"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.onnx)")
 _USUAL_HEIGHT_PX, _TRIAL_WIDTH_PX = 48, 96
 _MAX_SETTINGS_BYTES = 4 * 2**20
-_logger = logging.getLogger(__name__)
 
 
 class Letters(NamedTuple):
@@ -137,7 +136,8 @@ def find_recognizer(model: PathLike) -> Path:
     path = Path(os.path.expanduser(model))  # noqa: PTH111
     # A slip in a path below a folder that exists is not sent to the hub.
     if isinstance(model, str) and _REPOSITORY.fullmatch(model) and not path.parent.exists():
-        path = _download(model) / _MODEL_FILE
+        remedy = "it is no file or folder here either, so check the name and the connection"
+        path = hub_folder(model, [_MODEL_FILE, _SETTINGS_FILE], "the recogniser", remedy) / _MODEL_FILE
         if not path.is_file():
             raise InputError(
                 f"{model}: has no {_MODEL_FILE}; name a repository that has, or download a model and name its file."
@@ -152,22 +152,3 @@ def find_recognizer(model: PathLike) -> Path:
     if len(files) > 1:
         raise InputError(f"{model}: holds several models ({', '.join(file.name for file in files)}); name one file.")
     return files[0]
-
-
-def _download(repository: str) -> Path:
-    """The folder of the repository's two files. The hub is asked only for those that its cache lacks."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub
-
-    names = [_MODEL_FILE, _SETTINGS_FILE]
-    try:
-        cached = [huggingface_hub.try_to_load_from_cache(repository, name) for name in names]
-        if all(isinstance(file, str) for file in cached):
-            return Path(str(cached[0])).parent
-        _logger.info("downloading the recogniser from huggingface.co/%s", repository)
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=names))
-    except Exception as error:  # The hub's client lets its HTTP library's errors through, and they share no base.
-        raise InputError(
-            f"{repository}: is no file or folder here, and could not be downloaded from huggingface.co "
-            f"({' '.join(str(error).split())}); check the name and the connection."
-        ) from error

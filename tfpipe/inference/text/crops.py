@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tfpipe.east.quads import clockwise, first_corner
 from tfpipe.east.types import Detections, FloatArray, Image
 from tfpipe.errors import InputError
-from tfpipe.inference.layout import lay_out
+from tfpipe.inference.text.layout import lay_out
 from tfpipe.sources.images import MAX_PIXELS, ImageLike, as_image
 
 _CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)], np.float32)

@@ -6,7 +6,6 @@ stands, so the letters are then dealt out to the word boxes, whose gaps give the
 
 import itertools
 import math
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -20,10 +19,10 @@ from tfpipe._common.parallel import map_in_order
 from tfpipe.east.quads import clockwise, enclosing_quad, thicknesses, upright_bounds
 from tfpipe.east.types import Flags, FloatArray, Image, Quads
 from tfpipe.errors import InputError
-from tfpipe.inference.crops import axes, facing, sides, straightened, with_margins
-from tfpipe.inference.detector import IMAGES_AT_ONCE, Detector
-from tfpipe.inference.layout import Layout
-from tfpipe.inference.recognizer import Letters, Recognizer
+from tfpipe.inference.detector import Detector, map_images
+from tfpipe.inference.text.crops import axes, facing, sides, straightened, with_margins
+from tfpipe.inference.text.layout import Layout
+from tfpipe.inference.text.recognizer import Letters, Recognizer
 from tfpipe.sources.images import ImageLike, as_image
 
 # Lengths are in heights of the text. They were chosen on a fifth of the forms, and on training photos.
@@ -88,9 +87,7 @@ class TextReader:
 
     def map(self, images: Iterable[ImageLike]) -> Iterator[Reading]:
         """Each image's reading, in order. Only a few images are taken ahead, so there may be any number of them."""
-        if isinstance(images, str | bytes | os.PathLike):
-            raise InputError("map takes a list of images; for one image, call the reader itself.")
-        return map_in_order(self, images, IMAGES_AT_ONCE)
+        return map_images(self, images, self.detector)
 
     def read(self, image: ImageLike, layout: Layout) -> Reading:
         """Reads boxes that have been found already."""

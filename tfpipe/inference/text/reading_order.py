@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tfpipe.inference.lines import Boxes, Numbers
+from tfpipe.inference.text.lines import Boxes, Numbers
 
 # Lengths are in heights of a line. Prose is a line of several words, or a very long one, as in Chinese.
 _LEAST_PROSE_WORDS, _LEAST_PROSE_LENGTH, _LONG_LINE = 3, 6, 14

@@ -1,0 +1,1 @@
+"""From word boxes to text: lines, their order, crops, and reading them."""
