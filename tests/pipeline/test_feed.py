@@ -241,7 +241,7 @@ def test_the_budget_follows_a_4_gib_container_on_a_256_gib_host(tmp_path, monkey
     (tmp_path / "memory.max").write_text(f"{4 << 30}\n")
     monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
-    monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: type("Host", (), {"total": 256 << 30}))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Host", (), {"total": 256 << 30}))
     assert memory_budget_bytes() == 1 << 30
 
 

@@ -5,8 +5,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from tfpipe._common.validation import require_positive
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -22,6 +20,8 @@ def usable_cores() -> int:
 
 
 def memory_limit_bytes() -> int:
+    import psutil  # Here, since `--help` loads this module and would take a tenth longer.
+
     settings = [*_cgroup_settings("memory.max"), *_cgroup_settings("memory.limit_in_bytes", controller="memory")]
     return min([psutil.virtual_memory().total, *(int(limit) for (limit,) in settings if limit.isdigit())])
 

@@ -21,7 +21,6 @@ from tfpipe.sources.formats import (
     mmocr,
     object_detection,
     paddleocr,
-    pdf,
     polygons,
     rctw,
     td500,
@@ -49,6 +48,12 @@ class Format:
     """For a format without a mark: whether a line looks like one of its boxes."""
     holds_images: bool = False
     """Its files need no images beside them."""
+
+
+def _read_pdf(file: Path) -> Iterable[Page]:
+    from tfpipe.sources.formats import pdf  # PDFium takes a while to load, and most runs never need it.
+
+    return pdf.read(file)
 
 
 def _key(*names: str) -> str:
@@ -82,7 +87,7 @@ FORMATS = (
     Format("doctr", doctr.read, (".json",), mark=_key("polygons")),
     Format("cvat", cvat.read, (".xml",), mark=r"<annotations[\s>]"),
     Format("voc", voc.read, (".xml",), one_file_an_image=True, mark=r"<annotation[\s>]"),
-    Format("pdf", pdf.read, (".pdf",), holds_images=True),
+    Format("pdf", _read_pdf, (".pdf",), holds_images=True),
     Format("tf-object-detection", object_detection.read, (".record",), holds_images=True),
 )
 LABEL_SUFFIXES = frozenset(suffix for format in FORMATS for suffix in format.suffixes)
