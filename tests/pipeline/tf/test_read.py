@@ -225,6 +225,20 @@ def test_batches_that_span_windows_are_the_feeds(numbered, count, compression, o
     assert ids(read(path, 4, **options).take(30)) == ids(itertools.islice(feed(path, 4, **options), 30))
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_files_of_very_different_sizes_give_the_feeds_batches(tmp_path, shuffle):
+    """Their groups have different numbers of blocks, and no number of groups divides the 1,009 records."""
+    ends = [*range(13), 1000, 1009]
+    folders = [tmp_path / str(end) for end in ends[1:]]
+    for folder, start, stop in zip(folders, ends, ends[1:], strict=False):
+        write({"id": np.arange(start, stop)}, folder)
+    ours, wanted = (
+        np.concatenate([batch["id"] for batch in reader(folders, 100, shuffle=shuffle)]) for reader in (read, feed)
+    )
+    assert ours.tolist() == wanted.tolist()
+    assert sorted(ours) == list(range(1009))
+
+
 def test_a_mix_of_small_and_large_records_is_the_feeds(numbered, tmp_path):
     write({"id": np.arange(100, 107), "blob": [bytes(70_000)] * 7}, tmp_path / "large", shards=2)
     options = {"shuffle": True, "only": ["id"], "window_mib": 0.2}

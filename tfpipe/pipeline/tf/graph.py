@@ -7,6 +7,7 @@ blocks in a parallel interleave, puts the records in that order, cuts them into 
 import collections
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import numpy as np
 from tfpipe.frameworks import tf
 from tfpipe.pipeline.feeding import Feed
 from tfpipe.pipeline.source import Source
-from tfpipe.pipeline.tf.bridge import KEYS, NUMBER, NUMBERS, TEXTS, call_python, each_pass
+from tfpipe.pipeline.tf.bridge import KEYS, NUMBER, NUMBERS, call_python, each_pass
 from tfpipe.pipeline.tf.error_relay import parsing_scope
 from tfpipe.pipeline.tf.finishing import Finisher
 from tfpipe.pipeline.tf.parse import as_written
@@ -28,8 +29,9 @@ from tfpipe.records.reading import storage
 from tfpipe.records.reading.local_cache import CachedShard
 
 ENDLESS = 2**62
-_BLOCKS_READ_AT_ONCE = 8
-_MAX_BLOCK_BYTES = 512 << 10
+_GROUPS_READ_AT_ONCE = 8
+# Blocks of small records are read in groups of this size, since each hand-over between threads has a high fixed cost.
+_GROUP_BYTES = 1 << 20
 # From this size a record is a block of its own. It is read in its turn and without a buffer, and is never copied.
 _LARGE_RECORD_BYTES = 64 << 10
 # Small batches are parsed together up to this size, which spreads TensorFlow's cost for each call.
@@ -41,7 +43,10 @@ _ROWS_OF_TEXTS = tf.TensorSpec([None, None], tf.string)
 
 
 class Blocks(NamedTuple):
-    """Runs of neighbouring records, with one entry for each in every field. `labels` are the caller's own numbers."""
+    """Runs of neighbouring records, with one entry for each in every field. `labels` are the caller's own numbers.
+
+    With a second axis in all fields but the labels, a row is a group of blocks, filled up with blocks of no records.
+    """
 
     paths: Any
     compressions: Any
@@ -52,21 +57,28 @@ class Blocks(NamedTuple):
 
 
 def read_blocks(blocks: Blocks) -> Any:
-    """A data set of (label, payloads) for each block, less any that is damaged.
+    """A data set of (label, payloads) for each block or group, less any that is damaged.
 
     TensorFlow's own error names no file, and a file cut between records raises none, so the caller looks for gaps.
     """
 
     @as_written
     def read_block(block: Blocks) -> Any:
-        records = records_from(block.paths, block.compressions, block.offsets, block.buffer_bytes)
-        # The label ends this after a failure too. A file that is gone would otherwise be tried for ever.
-        return tf.data.Dataset.zip(
-            tf.data.Dataset.from_tensors(block.labels), records.batch(block.records, True).take(1)
-        )
+        return records_from(block.paths, block.compressions, block.offsets, block.buffer_bytes).take(block.records)
 
-    each, at_once = tf.data.Dataset.from_tensor_slices(blocks), _BLOCKS_READ_AT_ONCE
-    return each.interleave(read_block, at_once, num_parallel_calls=at_once, deterministic=True).ignore_errors()
+    @as_written
+    def read_group(group: Blocks) -> Any:
+        if group.records.shape.rank == 0:
+            records, count = read_block(group), group.records
+        else:
+            members = tf.data.Dataset.from_tensor_slices(group._replace(labels=()))
+            records = members.take(tf.math.count_nonzero(group.records)).flat_map(read_block)
+            count = tf.reduce_sum(group.records)
+        # The label ends this after a failure too. A file that is gone would otherwise be tried for ever.
+        return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(group.labels), records.batch(count, True))
+
+    each, at_once = tf.data.Dataset.from_tensor_slices(blocks), _GROUPS_READ_AT_ONCE
+    return each.interleave(read_group, at_once, num_parallel_calls=at_once, deterministic=True).ignore_errors()
 
 
 class _Reading(NamedTuple):
@@ -85,6 +97,8 @@ class _SourceGraph:
         self._record_bytes = source.records.mean_record_bytes
         self.has_large_records = self._record_bytes >= _LARGE_RECORD_BYTES
         self._step = max(plan.streams[number].window_size, plan.order.batch_size)
+        texts, numbers = (np.empty((0,) if self.has_large_records else (0, 0), kind) for kind in (object, np.int64))
+        self._no_blocks = Blocks(texts, texts, numbers, numbers, numbers, numbers.ravel())
         self._recent: collections.deque[np.ndarray] = collections.deque(maxlen=_WINDOWS_REMEMBERED)
         self._tickets = itertools.count()
         self._readings: dict[int, _Reading] = {}
@@ -126,13 +140,14 @@ class _SourceGraph:
 
         @as_written
         def window(position: Any) -> Any:
-            specs = NUMBER, NUMBERS, KEYS, NUMBERS, _ROWS_OF_TEXTS, TEXTS, TEXTS, *[NUMBERS] * 4
+            shape = [None] * self._no_blocks.paths.ndim
+            fields = [tf.TensorSpec(shape, dtype) for dtype in (tf.string, tf.string, tf.int64, tf.int64, tf.int64)]
+            specs = NUMBER, NUMBERS, KEYS, NUMBERS, _ROWS_OF_TEXTS, *fields, NUMBERS
             planned = call_python(self._plan_window, [first_epoch, start, stop, position], *specs)
             ticket, places, keys, labels, fetched, *blocks = planned
             parts = tf.data.Dataset.from_tensor_slices((labels, fetched)).concatenate(read_blocks(Blocks(*blocks)))
             # Asking for more than there are closes the files, which keeps them out of a checkpoint.
-            beyond = tf.size(places, tf.int64) + 1
-            stacked = parts.batch(beyond) if self.has_large_records else parts.padded_batch(beyond)
+            stacked = parts.batch(tf.size(places, tf.int64) + 1)
             nothing = tf.data.Dataset.from_tensors((np.empty(0, np.int64), np.empty((0, 0), bytes)))
 
             @as_written
@@ -148,7 +163,7 @@ class _SourceGraph:
     def _plan_window(self, first_epoch: int, start: int, stop: int, position: int) -> tuple[Any, ...]:
         """(ticket, places, keys, labels and rows of fetched payloads, blocks to read). One of the last two is empty.
 
-        The rows or blocks are padded to one length and stacked, and `places` count through that.
+        The rows or the groups of blocks are stacked, and `places` count through that.
         """
         keys = self._keys(first_epoch, start, position, min(position + self._step, stop))
         records, ticket = keys[:, 2], next(self._tickets)
@@ -157,37 +172,39 @@ class _SourceGraph:
         if (copies := self._local_copies(numbers)) is None:
             payloads = payloads_of(self._source.fetch(records)) if len(records) else np.empty(0, object)
             fetched = payloads[:, None] if self.has_large_records or not len(records) else payloads[None]
-            blocks = Blocks(*np.empty((2, 0), object), *np.empty((4, 0), np.int64))
+            blocks = self._no_blocks
         else:
             if not self.has_large_records:
                 numbers, places = np.unique(numbers, return_inverse=True)
             fetched, blocks = np.empty((0, 1), object), self._blocks(numbers, copies)
-            padding = np.arange(len(blocks.labels)) * blocks.records.max() - blocks.labels
-            places += np.repeat(padding, blocks.records)[places]
         self._readings[ticket] = _Reading(records, len(fetched) + len(blocks.labels), copies or {})
         self._readings.pop(ticket - _MAX_READINGS, None)
         return np.int64(ticket), places, keys, np.arange(len(fetched)), fetched, *blocks
 
     def _blocks(self, numbers: np.ndarray, copies: dict[int, CachedShard]) -> Blocks:
-        """Each is labelled with the place of its first record in `numbers`."""
-        store = self._source.store
+        """Large records one by one, or small ones in groups that each hold the same number, so that they stack."""
+        store, groups = self._source.store, len(numbers)
+        if not self.has_large_records:
+            groups = min(max(math.ceil(groups * self._record_bytes / _GROUP_BYTES), _GROUPS_READ_AT_ONCE), groups)
+        # A few records are read twice to fill the last group. Padding would copy every record.
+        group_size = math.ceil(len(numbers) / groups)
+        numbers = np.resize(numbers, groups * group_size)
         files = np.searchsorted(store.firsts, numbers, "right") - 1
         offsets, sizes = store.places(numbers, files)
-        # Adding the file's number breaks a run of neighbours where the file changes.
-        runs = np.flatnonzero(np.diff(numbers + files, prepend=-2) != 1)
-        # Runs are cut short enough to spread over threads, and to be padded to one length cheaply.
-        fitting = min(int(_MAX_BLOCK_BYTES / self._record_bytes), 2 * len(numbers) // len(runs))
-        in_run = np.arange(len(numbers)) - np.repeat(runs, np.diff(runs, append=len(numbers)))
-        firsts = np.flatnonzero(in_run % (1 if self.has_large_records else fitting) == 0)
+        is_first = (np.diff(numbers, prepend=0) != 1) | (np.diff(files, prepend=0) != 0)
+        is_first[::group_size] = True
+        firsts = np.flatnonzero(is_first)
         counts, held = np.diff(firsts, append=len(numbers)), [copies[file] for file in files[firsts].tolist()]
-        return Blocks(
+        fields: tuple[np.ndarray, ...] = (
             np.array([os.fsencode(copy.path) for copy in held], object),
             np.full(len(firsts), b"", object),
             offsets[firsts] + [copy.offset for copy in held],
             counts,
-            np.where(counts == 1, 0, np.minimum(np.add.reduceat(sizes, firsts), 2 * _MAX_BLOCK_BYTES)),
-            firsts,
+            np.where(counts == 1, 0, np.minimum(np.add.reduceat(sizes, firsts), _GROUP_BYTES)),
         )
+        if not self.has_large_records:
+            fields = tuple(_in_rows(field, firsts // group_size) for field in fields)
+        return Blocks._make((*fields, np.arange(groups)))
 
     def _keys(self, first_epoch: int, start: int, low: int, high: int) -> np.ndarray:
         """Of the windows that begin from position `low` up to `high`, which are most often one."""
@@ -301,3 +318,11 @@ def _chained(numbers: range, part: Callable[[Any], Any]) -> Any:
     if len(numbers) == 1:
         return part(tf.constant(numbers.start, tf.int64))
     return tf.data.Dataset.range(numbers.start, numbers.stop).flat_map(as_written(part))
+
+
+def _in_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each value in the row that the rising `rows` give it. The rows are filled up with zeros or empty texts."""
+    columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    table = np.full((rows[-1] + 1, columns.max() + 1), b"" if values.dtype == object else 0, values.dtype)
+    table[rows, columns] = values
+    return table
