@@ -59,7 +59,7 @@ def test_an_endless_list_of_images_is_run_in_order_until_one_cannot_be_read(sign
 
 def test_one_image_is_not_taken_for_a_list_of_them(detector, sign):
     for image in ("photo.jpg", sign[0]):
-        with pytest.raises(tfpipe.InputError, match="call the detector itself"):
+        with pytest.raises(tfpipe.InputError, match="call the detector or reader itself"):
             detector.map(image)
 
 

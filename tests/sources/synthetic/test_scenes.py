@@ -140,8 +140,11 @@ def test_only_whole_words_that_fit_are_written():
     assert face.fitting("one", 5) == ""
 
 
-def test_text_on_a_background_of_all_tones_gets_an_outline():
-    assert all(display_ink(Random(seed), (10, 245), 30).outline for seed in range(20))
+def test_text_on_a_background_of_all_tones_gets_an_outline_or_if_large_a_vivid_hue():
+    assert all(display_ink(Random(seed), (10, 245), 16).outline for seed in range(20))
+    bare = [ink for seed in range(20) if not (ink := display_ink(Random(seed), (10, 245), 30)).outline]
+    assert 0 < len(bare) < 20
+    assert all(ink.depth and np.ptp(ink.colour[:3]) > 120 for ink in bare)
 
 
 def test_the_users_photos_are_the_backgrounds(tmp_path, samples):
