@@ -18,7 +18,13 @@ def test_the_examples_have_sound_labels_and_the_bundled_model_finds_their_words(
     assert scores["hmean"] > 0.8
 
 
+def test_the_small_model_fits_in_ten_megabytes_and_finds_the_examples_words(cli):
+    assert sum(file.stat().st_size for file in find_model("east-small").parent.iterdir()) < 10e6
+    assert cli("evaluate", EXAMPLES, "--model", "east-small", "--json").json["hmean"] > 0.8
+
+
+@pytest.mark.parametrize("model", [None, "east-small"])
 @pytest.mark.parametrize("precision", ["float", "int8"])
-def test_the_bundled_model_has_the_sizes_and_thresholds_that_the_manual_gives(precision):
-    description = Network(find_model(None, precision)).description
+def test_the_bundled_models_have_the_sizes_and_thresholds_that_the_manual_gives(model, precision):
+    description = Network(find_model(model, precision)).description
     assert (description.sizing, description.decoding) == (Sizing(), Decoding())

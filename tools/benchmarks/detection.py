@@ -12,6 +12,7 @@ from tools.benchmarks import image_inputs as images
 from tools.benchmarks.harness import Call, Job, Table
 
 _TIMED_PIXELS, SCORED_PIXELS, ALL_PIXELS = 5e6, 4e7, 1e12
+_SMALL = {"model": "east-small"}
 _PUBLIC_SETS = (*(f"validation/{name}" for name in ("forms", "signs", "curved", "web")), "sroie/test", "icdar2015/test")
 
 
@@ -121,7 +122,8 @@ def _files_to_boxes(title: str, folder: object, *more: Call) -> Table:
 def _accuracy(name: str) -> Table:
     folder = images.public_sets / name
     peer = Call("RapidOCR's detector", rapidocr, folder, ALL_PIXELS, peer="rapidocr")
-    return Table(f"Accuracy, {name}", [Call("`Detector`", ours, folder, ALL_PIXELS), peer])
+    small = Call("`east-small`", ours, folder, ALL_PIXELS, _SMALL)
+    return Table(f"Accuracy, {name}", [Call("`Detector`", ours, folder, ALL_PIXELS), small, peer])
 
 
 TABLES = [
@@ -138,6 +140,7 @@ TABLES = [
             1.1,
             peer="cv2",
         ),
+        Call("`east-small`", ours, images.few_photos, SCORED_PIXELS, _SMALL),
         Call('`Detector(precision="float")`', ours, images.few_photos, SCORED_PIXELS, {"precision": "float"}),
         Call("`Detector(scales=1)`", ours, images.few_photos, SCORED_PIXELS, {"scales": 1}, floor=True),
     ),
