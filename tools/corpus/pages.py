@@ -29,10 +29,10 @@ def pages(folder: Path) -> Iterator[Sample]:
             excerpt.save(Path(scratch) / path.name)
             for sample in read_labels(Path(scratch) / path.name):
                 if not sample.ignore.all():
-                    yield from _copies(rng, sample)
+                    yield from damaged_copies(rng, sample)
 
 
-def _copies(rng: Random, sample: Sample) -> Iterator[Sample]:
+def damaged_copies(rng: Random, sample: Sample) -> Iterator[Sample]:
     page = read_image(sample.image)
     cap_px = float(np.median(fit_rectangles(sample.quads[~sample.ignore])[:, 3])) / _BOX_HEIGHTS_PER_CAP
     for kind in ("faxed", rng.choice(("clean", "scanned"))):

@@ -230,7 +230,7 @@ def _put_up(context: SceneContext, design: _SignDesign, outline: FloatArray, ima
     if rng.random() < (0.72 if is_busy else 0.35):
         tones = _paint_plate(rng, sign, design.margin)
         if rng.random() < 0.35:
-            _add_texture(sign, background(rng, context.photos, design.width, design.height), rng.uniform(0.1, 0.4))
+            _add_texture(sign, background(rng, context.photos, design.width, design.height), rng.uniform(0.15, 0.6))
     design.letter(sign, tones)
     layer = np.zeros((*wall.shape[:2], 4), np.uint8)
     warp(sign.pixels, sign.to_scene, left, top, layer)
@@ -240,9 +240,9 @@ def _put_up(context: SceneContext, design: _SignDesign, outline: FloatArray, ima
 
 def _add_texture(sign: Surface, texture: Image, strength: float) -> None:
     """Real plates are seldom of one flat colour: they show their grain, or what is mirrored in them."""
-    is_plate = sign.pixels[..., 3] == 255
-    detail = strength * (texture[is_plate] - texture.mean(axis=(0, 1)))
-    sign.pixels[is_plate, :3] = (sign.pixels[is_plate, :3] + 1.5 * detail).clip(0, 255)
+    plate = cv2.cvtColor(sign.pixels, cv2.COLOR_RGBA2RGB)
+    textured = cv2.addWeighted(plate, 1, texture, strength, -strength * sum(cv2.mean(texture)) / 3)
+    cv2.copyTo(cv2.cvtColor(textured, cv2.COLOR_RGB2RGBA), (sign.pixels[..., 3] == 255).view(np.uint8), sign.pixels)
 
 
 def _paint_plate(rng: Random, sign: Surface, margin: float) -> Tones:
