@@ -9,7 +9,7 @@ import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -34,10 +34,6 @@ class Labelled(Protocol):
     @property
     def split(self) -> str:
         """The split that its labels put it in, or ''."""
-
-
-_Item = TypeVar("_Item")
-_Sample = TypeVar("_Sample", bound=Labelled)
 
 
 def name_words(name: str) -> list[str]:
@@ -73,9 +69,9 @@ def is_held_out(name: str) -> bool:
     return split_named(name) in (VAL, TEST)
 
 
-def own_splits(samples: Sequence[_Sample], source: PathLike) -> dict[str, list[_Sample]]:
+def own_splits[Item: Labelled](samples: Sequence[Item], source: PathLike) -> dict[str, list[Item]]:
     """A source's samples by split, with those of no split in train. A source without splits gives one named ''."""
-    groups: dict[str, list[_Sample]] = {TRAIN: [], VAL: [], TEST: []}
+    groups: dict[str, list[Item]] = {TRAIN: [], VAL: [], TEST: []}
     for sample in samples:
         groups[split_of(sample) or TRAIN].append(sample)
     groups = {split: members for split, members in groups.items() if members}
@@ -89,7 +85,7 @@ def own_splits(samples: Sequence[_Sample], source: PathLike) -> dict[str, list[_
     return groups if is_split and not is_named else {"": list(samples)}
 
 
-def find_split(splits: Mapping[str, _Item], use: Sequence[str], place: PathLike) -> str | None:
+def find_split[Item](splits: Mapping[str, Item], use: Sequence[str], place: PathLike) -> str | None:
     """The name of the split to take for a use such as `FOR_SCORING`, if there is one."""
     if "" in splits:
         return ""
@@ -104,7 +100,7 @@ def find_split(splits: Mapping[str, _Item], use: Sequence[str], place: PathLike)
     return next(iter(splits), None) if use == FOR_SHOWING else None
 
 
-def choose_split(splits: Mapping[str, _Item], use: Sequence[str], place: PathLike) -> _Item:
+def choose_split[Item](splits: Mapping[str, Item], use: Sequence[str], place: PathLike) -> Item:
     """As `find_split`, but gives the split itself, and refuses data that has none for this use."""
     name = find_split(splits, use, place)
     if name is None:
@@ -117,7 +113,7 @@ def choose_split(splits: Mapping[str, _Item], use: Sequence[str], place: PathLik
     return splits[name]
 
 
-def consecutive(items: Sequence[_Item], shares: Mapping[str, float]) -> dict[str, Sequence[_Item]]:
+def consecutive[Item](items: Sequence[Item], shares: Mapping[str, float]) -> dict[str, Sequence[Item]]:
     """Runs of the items, in proportion to the shares, none of them empty."""
     if len(items) < len(shares):
         raise InputError(
@@ -131,9 +127,9 @@ def consecutive(items: Sequence[_Item], shares: Mapping[str, float]) -> dict[str
     return splits
 
 
-def divide(
-    splits: Mapping[str, Sequence[_Item]], shares: Mapping[str, float] | None, seed: int | None
-) -> Mapping[str, Sequence[_Item]]:
+def divide[Item](
+    splits: Mapping[str, Sequence[Item]], shares: Mapping[str, float] | None, seed: int | None
+) -> Mapping[str, Sequence[Item]]:
     """`own_splits` with the training items divided by `shares`, at random if there is a seed. The others are kept."""
     held_out = {name: members for name, members in splits.items() if is_held_out(name)}
     training = splits.get("") or splits.get(TRAIN, [])

@@ -1,6 +1,6 @@
 """Installs tfpipe as a user would, into a clean environment for each Python, and runs it there. Linux only.
 
-    python -m tools.check_install wheel:python3.11 git:python3.14
+    python -m tools.check_install wheel:python3.14 git:python3.14
 
 `wheel` builds the checkout; `git` installs its last commit. `detect`, `run` and the tutorial then run with no network,
 from a folder that has a `models/` and a `tools/` of its own, with the environment read-only. `detect` also runs with no

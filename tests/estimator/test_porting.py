@@ -138,3 +138,15 @@ def train_with(folder, hook):
 def test_what_cannot_be_kept_is_refused_with_the_new_form(tmp_path, old, new):
     with pytest.raises(InputError, match=new):
         old(tmp_path)
+
+
+def test_functions_may_be_annotated_with_names_that_only_a_type_checker_imports(tmp_path):
+    def annotated_model(params: NotImported) -> NotImported:  # noqa: F821
+        return toys.linear(params)
+
+    def annotated_input(start_batch: NotImported) -> NotImported:  # noqa: F821
+        return toys.endless(start_batch)
+
+    estimator = Estimator(annotated_model, config=RunConfig(model_dir=tmp_path))
+    estimator.train(annotated_input, max_steps=2)
+    assert estimator.evaluate(toys.held_out)["global_step"] == 2

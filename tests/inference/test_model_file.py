@@ -95,7 +95,7 @@ def test_an_untrained_network_is_written_and_keeps_its_weights(tmp_path):
     model = build_east("resnet34")
     before = model.get_weights()
     onnx_graph.write_model(model, ModelDescription("resnet34", score_shift=2), tmp_path / "model.onnx")
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=True))
 
 
 def test_the_score_shift_is_in_the_maps_but_not_in_the_weights_to_train_on(trained, shifted, sign):

@@ -12,14 +12,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 from tfpipe._common.parallel import WorkerProcess
 from tfpipe.errors import TfpipeError
-
-_Arguments = ParamSpec("_Arguments")
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 # Each scheme's name for its environment variables.
 SCHEMES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
@@ -98,7 +94,7 @@ class _Connections:
         self._delegate: WorkerProcess | None = None
         self._delegate_lock = threading.Lock()
 
-    def delegate(self, call: Callable[[], _Result]) -> _Result:
+    def delegate[Result](self, call: Callable[[], Result]) -> Result:
         with self._delegate_lock:
             self._delegate = self._delegate or WorkerProcess(_call, {})
             try:
@@ -113,13 +109,13 @@ class _Connections:
 _connections = _Connections()
 
 
-def _call(call: Callable[[], _Result]) -> _Result:
+def _call[Result](call: Callable[[], Result]) -> Result:
     return call()
 
 
-def _fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def _fork_safe[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(function)
-    def safe(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+    def safe(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         if _connections.needs_delegate:
             return _connections.delegate(functools.partial(safe, *arguments, **options))
         return function(*arguments, **options)
@@ -127,7 +123,7 @@ def _fork_safe(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
     return safe
 
 
-def concurrently(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def concurrently[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """For work that is mostly waiting for a store. After an error, what has not begun is left undone."""
     if len(items := list(items)) < 2:
         return list(map(function, items))
@@ -233,7 +229,7 @@ def write_if(url: str, content: bytes, expected: Version | None) -> bool:
     mode = "create" if expected is None else {name: value for name, value in expected._asdict().items() if value}
     try:
         _request(url, lambda store, key: store.put(key, content, mode=mode))
-    except (FileExistsError, FileNotFoundError):
+    except FileExistsError, FileNotFoundError:
         # A write whose answer was lost is sent again, and then finds itself in the way, perhaps appended to since.
         return read(url)[0].startswith(content)
     return True
@@ -276,7 +272,7 @@ def _split(url: str) -> tuple[str, str]:
     return f"{scheme}//{bucket}", "/".join(key)
 
 
-def _request(url: str, send: Callable[[Any, str], _Result], attempts: int = _ATTEMPTS) -> _Result:
+def _request[Result](url: str, send: Callable[[Any, str], Result], attempts: int = _ATTEMPTS) -> Result:
     """`send(store, key)`, with the library's errors as Python's own."""
     from obstore import exceptions
 

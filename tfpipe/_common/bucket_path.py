@@ -64,10 +64,10 @@ class BucketPath(PosixPath):
         hidden = {match[1] for name in files if (match := _MARKER.fullmatch(name))}
         return dict.fromkeys(files, False) | {name: True for name in folders if name not in hidden}
 
-    def iterdir(self) -> Generator[Self, None, None]:
+    def iterdir(self) -> Generator[Self]:
         return (self / name for name in self.entries())
 
-    def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
+    def glob(self, pattern: str, **_: Any) -> Generator[Self]:
         first, slash, rest = pattern.partition("/")
         if rest and not re.search(r"[*?\[]", first):
             yield from (self / first).glob(rest)
@@ -79,7 +79,7 @@ class BucketPath(PosixPath):
             if fnmatch.fnmatchcase(name, first) and (is_folder or not slash):
                 yield from (self / name).glob(rest) if rest else [self / name]
 
-    def rglob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
+    def rglob(self, pattern: str, **_: Any) -> Generator[Self]:
         return self.glob(f"**/{pattern}")
 
     def pieces(self, start: int = 0, size: int | None = None) -> Iterator[bytes]:

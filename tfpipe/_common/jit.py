@@ -4,25 +4,23 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
-
-_Function = TypeVar("_Function", bound=Callable)
 
 _ROOT = Path(__file__).parents[1]
 
 
-def compiled(function: _Function) -> _Function:
+def compiled[Function: Callable](function: Function) -> Function:
     return _jit(function, nogil=True)
 
 
-def compiled_brief(function: _Function) -> _Function:
+def compiled_brief[Function: Callable](function: Function) -> Function:
     """Keeps the GIL: for work that takes less time than getting the GIL back would."""
     return _jit(function, nogil=False)
 
 
-def _jit(function: _Function, nogil: bool) -> _Function:
+def _jit[Function: Callable](function: Function, nogil: bool) -> Function:
     # Compiled code holds copies of the functions and constants that it uses, but Numba notices an edit only in the
     # function's own file. It names its cache files after `__qualname__`, so the digest goes there.
     top, _, below = (function.__module__ or "").partition(".")
@@ -30,9 +28,9 @@ def _jit(function: _Function, nogil: bool) -> _Function:
         function.__qualname__ += "_" + _source_digest(_ROOT / below.partition(".")[0])
     jit = functools.partial(numba.njit, nogil=nogil, error_model="numpy")
     try:
-        return cast(_Function, jit(cache=True)(function))
+        return cast(Function, jit(cache=True)(function))
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
-        return cast(_Function, jit()(function))
+        return cast(Function, jit()(function))
 
 
 @functools.cache

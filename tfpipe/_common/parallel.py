@@ -12,21 +12,18 @@ import sys
 import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from tfpipe._common.machine import usable_cores
 from tfpipe.errors import TfpipeError
-
-_Task = TypeVar("_Task")
-_Result = TypeVar("_Result")
 
 _TASKS_AHEAD_PER_WORKER = 3
 _ONE_THREAD = dict.fromkeys(("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-def map_in_order(
-    function: Callable[[_Task], _Result], tasks: Iterable[_Task], workers: int | None = None, *, processes: bool = False
-) -> Generator[_Result, None, None]:
+def map_in_order[Task, Result](
+    function: Callable[[Task], Result], tasks: Iterable[Task], workers: int | None = None, *, processes: bool = False
+) -> Generator[Result]:
     """Threads start at once but share the GIL; processes take about a second to start. Close it to stop early."""
     workers = workers or usable_cores()
     with contextlib.ExitStack() as stack:
@@ -46,7 +43,7 @@ def map_in_order(
             yield result
 
 
-class WorkerProcess(Generic[_Task, _Result]):
+class WorkerProcess[Task, Result]:
     """Called like `function`, which it runs in a new interpreter, one task at a time. Use it in a `with` block.
 
     It is safe to start beside TensorFlow, never runs the caller's script again, and has pipes of its own, so either
@@ -55,7 +52,7 @@ class WorkerProcess(Generic[_Task, _Result]):
     """
 
     def __init__(
-        self, function: Callable[[_Task], _Result], environment: Mapping[str, str], *, quiet: bool = False
+        self, function: Callable[[Task], Result], environment: Mapping[str, str], *, quiet: bool = False
     ) -> None:
         # Sent with the first task, since a write waits for the process to start, and several can start at once.
         self._unsent = pickle.dumps(function)
@@ -68,7 +65,7 @@ class WorkerProcess(Generic[_Task, _Result]):
             process_group=0,  # Ctrl-C is for the caller alone, which then stops its workers.
         )
 
-    def __call__(self, task: _Task) -> _Result:
+    def __call__(self, task: Task) -> Result:
         tasks, results = self._process.stdin, self._process.stdout
         assert tasks is not None
         assert results is not None
@@ -77,7 +74,7 @@ class WorkerProcess(Generic[_Task, _Result]):
             tasks.write(message)
             tasks.flush()
             result, error = pickle.load(results)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+        except BrokenPipeError, EOFError, pickle.UnpicklingError:
             raise TfpipeError(
                 f"a worker process ended with status {self._process.wait()}; if it ran out of memory, give the job "
                 "more memory or fewer cores."
@@ -101,12 +98,12 @@ class WorkerProcess(Generic[_Task, _Result]):
             self._process.__exit__(None, None, None)  # Closes the pipes, which tells the worker to end, and waits.
 
 
-def _on_an_idle_one(workers: Sequence[Callable[[_Task], _Result]]) -> Callable[[_Task], _Result]:
-    idle: queue.SimpleQueue[Callable[[_Task], _Result]] = queue.SimpleQueue()
+def _on_an_idle_one[Task, Result](workers: Sequence[Callable[[Task], Result]]) -> Callable[[Task], Result]:
+    idle: queue.SimpleQueue[Callable[[Task], Result]] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def run(task: _Task) -> _Result:
+    def run(task: Task) -> Result:
         worker = idle.get()
         try:
             return worker(task)

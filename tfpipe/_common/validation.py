@@ -1,18 +1,19 @@
 """Checking settings: single values, and whole dataclasses as they are read from TOML or JSON and written back."""
 
+import annotationlib
 import dataclasses
 import difflib
+import inspect
 import math
 import numbers
 import operator
 import types
 import typing
-from collections.abc import Mapping
-from typing import Any, TypeVar, get_args
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
 
 from tfpipe.errors import InputError
 
-_Settings = TypeVar("_Settings")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 
 
@@ -53,7 +54,12 @@ def require_choice(name: str, value: object, choices: object) -> None:
     require(name, value, value in get_args(choices), "one of " + ", ".join(get_args(choices)))
 
 
-def updated(settings: _Settings, values: Mapping[str, Any], section: str = "") -> _Settings:
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Also of a function whose annotations use names that are imported for type checks alone."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+
+
+def updated[Settings](settings: Settings, values: Mapping[str, Any], section: str = "") -> Settings:
     """A copy with `values` laid over it, nested tables included. An unknown key or a wrong type is an error."""
     hints = typing.get_type_hints(type(settings))
     changes = {}

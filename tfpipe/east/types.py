@@ -1,20 +1,20 @@
 """The arrays that every part agrees on."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Image: TypeAlias = NDArray[np.uint8]
+type Image = NDArray[np.uint8]
 """[height, width, 3], RGB, upright as a viewer shows it."""
 
-Quads: TypeAlias = NDArray[np.float32]
+type Quads = NDArray[np.float32]
 """[n, 4, 2] corners as (x, y) pixels, y down, clockwise on screen."""
 
-Flags: TypeAlias = NDArray[np.bool_]
-FloatArray: TypeAlias = NDArray[np.float32]
-Geometry: TypeAlias = Literal["RBOX", "QUAD"]
+type Flags = NDArray[np.bool_]
+type FloatArray = NDArray[np.float32]
+Geometry = Literal["RBOX", "QUAD"]
 
 GEOMETRY_CHANNELS = {"RBOX": 5, "QUAD": 8}
 

@@ -5,7 +5,7 @@ vector instructions of it; the other blends eight pixels at a time, and is writt
 """
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -18,8 +18,8 @@ from tfpipe.east.scaling import PADDING_LEVEL
 from tfpipe.east.types import FloatArray, Image
 
 # Numba widens integers to 64 bits unless each result is narrowed again, which would halve the vector lanes.
-u32: TypeAlias = np.uint32
-f32: TypeAlias = np.float32
+u32 = np.uint32
+f32 = np.float32
 _LANES = 8
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _INTEGERS, _FLOATS = ir.VectorType(_I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
@@ -149,7 +149,7 @@ class _Vectors:
         *factors, offset = (
             self._shuffled(emit.insert_element(_FLOATS(None), each, _I32(0)), [0] * _LANES) for each in weights
         )
-        red, green, blue = map(emit.fmul, factors, rgb)
+        red, green, blue = map(emit.fmul, factors, rgb, strict=False)
         level = emit.fptosi(emit.fadd(emit.fadd(emit.fadd(red, green), blue), offset), _INTEGERS)
         for comparison, limit in (("<", _INTEGERS(0)), (">", _INTEGERS(255))):
             level = emit.select(emit.icmp_signed(comparison, level, limit), limit, level)

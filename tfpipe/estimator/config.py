@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfpipe._common.files import PathLike
 from tfpipe._common.validation import require, require_choice, require_count, require_positive
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
 ScheduleKind = Literal["cosine", "steps", "plateau", "constant"]
-Hooks: TypeAlias = "Sequence[Hook | keras.callbacks.Callback] | None"
+type Hooks = Sequence[Hook | keras.callbacks.Callback] | None
 
 _DEFAULT_CHECKPOINT_SECS = 300
 

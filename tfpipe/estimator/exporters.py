@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
-import inspect
 import json
 import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from tfpipe._common.files import PathLike, as_path, atomic_path, discard, durable_path
 from tfpipe._common.output_folder import file_digest, inside
-from tfpipe._common.validation import require, require_choice, require_count
+from tfpipe._common.validation import require, require_choice, require_count, signature_of
 from tfpipe.errors import InputError
 from tfpipe.estimator.checkpoints import State
 from tfpipe.estimator.history import Mode, score
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 _logger = logging.getLogger(__name__)
 
 ExportFn = Callable[..., object]
-Receiver: TypeAlias = "ServingInputReceiverFn | None"
+type Receiver = ServingInputReceiverFn | None
 
 _EVALUATION_FILE = "evaluation.json"
 _ORIGIN_FILE = "origin.json"
@@ -123,7 +122,7 @@ class Exporter:
     def _fill(self, model: "keras.Model", folder: Path, state: State, metrics: Metrics) -> None:
         saved_model = functools.partial(write_saved_model, inputs=state.inputs, receiver_fn=self._receiver_fn)
         export_fn = self._export_fn or saved_model
-        if "metrics" in inspect.signature(export_fn).parameters:
+        if "metrics" in signature_of(export_fn).parameters:
             export_fn = functools.partial(export_fn, metrics=metrics)
         export_fn(model, folder)
         (folder / _EVALUATION_FILE).write_text(json.dumps(metrics, indent=2))

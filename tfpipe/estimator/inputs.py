@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
-import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
+from tfpipe._common.validation import signature_of
 from tfpipe.errors import InputError
 from tfpipe.estimator.types import (
     InputFn,
@@ -24,14 +24,13 @@ from tfpipe.frameworks import keras
 
 _logger = logging.getLogger(__name__)
 
-_Result = TypeVar("_Result")
 
 UnpackedBatch = tuple[Nest, Nest, Nest]
 """(x, y, sample_weight), with None for those left out."""
 
 
-def call_with_declared(function: Callable[..., _Result], **offered: object) -> _Result:
-    declared = inspect.signature(function).parameters
+def call_with_declared[Result](function: Callable[..., Result], **offered: object) -> Result:
+    declared = signature_of(function).parameters
     return function(**{name: value for name, value in offered.items() if name in declared})
 
 
@@ -42,7 +41,7 @@ class Input:
     """
 
     def __init__(self, input_fn: InputFn, params: Params, shard: WorkerShard = (0, 1), start_batch: int = 0) -> None:
-        declared = inspect.signature(input_fn).parameters
+        declared = signature_of(input_fn).parameters
         # An `input_fn` that takes no shard gives every worker's batches, of which this one keeps each `count`-th.
         index, count = (0, 1) if "shard" in declared else shard
         data = call_with_declared(input_fn, params=params, shard=shard, start_batch=start_batch * count)

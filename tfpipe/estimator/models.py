@@ -1,7 +1,6 @@
 """Making models from a `model_fn`, at a precision, running them, and moving their variables."""
 
 import contextlib
-import inspect
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfpipe._common.validation import signature_of
 from tfpipe.errors import InputError
 from tfpipe.estimator.backends import hardware
 from tfpipe.estimator.checkpoints import Arrays
@@ -69,7 +69,7 @@ def has_float32_outputs(model: keras.Model) -> bool:
 
 def forward(model: keras.Model, x: Nest, training: bool) -> Nest:
     """Where a batch of one is slow it is doubled, which changes neither outputs nor BatchNorm's statistics."""
-    options = {"training": training} if "training" in inspect.signature(model.call).parameters else {}
+    options = {"training": training} if "training" in signature_of(model.call).parameters else {}
     first = next(leaf for leaf in keras.tree.flatten(x) if leaf is not None)
     convolves = any(weight.ndim >= 3 for weight in model.weights)
     if first.shape[0] not in (1, None) or not convolves or not hardware.convolves_one_row_slowly():

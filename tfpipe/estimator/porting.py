@@ -4,11 +4,9 @@ import enum
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TypeVar
 
+from tfpipe._common.validation import signature_of
 from tfpipe.errors import InputError
-
-_Result = TypeVar("_Result")
 
 MODEL_FN_FORM = """model_fn takes no features, labels or mode, and returns a compiled Keras model:
 
@@ -44,9 +42,9 @@ class ModeKeys(enum.StrEnum):
     PREDICT = "infer"
 
 
-def with_context(function: Callable[..., _Result], **offered: object) -> Callable[..., _Result]:
+def with_context[Result](function: Callable[..., Result], **offered: object) -> Callable[..., Result]:
     """Binds `mode` or `config` where the function declares it, unless it has a value of its own by that name."""
-    declared = inspect.signature(function).parameters
+    declared = signature_of(function).parameters
     bound = function.keywords if isinstance(function, functools.partial) else {}
 
     def is_open(name: str) -> bool:
@@ -58,7 +56,7 @@ def with_context(function: Callable[..., _Result], **offered: object) -> Callabl
 
 
 def check_model_fn(model_fn: Callable[..., object]) -> None:
-    parameters = inspect.signature(model_fn).parameters.values()
+    parameters = signature_of(model_fn).parameters.values()
     unknown = [
         each.name
         for each in parameters

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-from typing import TypeVar
 
 from tfpipe.errors import InputError, TfpipeError
 from tfpipe.estimator.types import (
@@ -12,8 +11,6 @@ from tfpipe.estimator.types import (
 )
 
 _ROLES = ("chief", "worker")
-
-JsonValue = TypeVar("JsonValue")
 
 
 class TrainingError(TfpipeError, RuntimeError):
@@ -35,7 +32,7 @@ def read_cluster() -> tuple[list[str], int]:
         addresses = [config["cluster"][role][index] for role, index in tasks]
         if not all(re.fullmatch(r".+:\d{1,5}", address) for address in addresses):
             raise ValueError
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise InputError(
             f"TF_CONFIG is {text!r}; it must be JSON that names the cluster and one task in it, such as "
             '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
@@ -68,6 +65,6 @@ class Workers:
         """Where the variables that are trained must be made."""
         return contextlib.nullcontext()
 
-    def gather(self, value: JsonValue) -> list[JsonValue]:
+    def gather[JsonValue](self, value: JsonValue) -> list[JsonValue]:
         """Every worker's JSON value, the chief's first. All of them must call it at the same point."""
         return [value]

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from tfpipe.inference.pyramid import Pyramid
 from tfpipe.inference.text.layout import Layout, Level, lay_out, right_way_up
 from tfpipe.inference.tiling import MIN_TILE_PX, find_cells
 from tfpipe.sources.images import MAX_PIXELS, ImageLike, as_image
-
-_Result = TypeVar("_Result")
 
 
 class Detector:
@@ -123,9 +121,9 @@ class Detector:
         return Detections(clockwise(quads * np.divide(pixels.shape[1::-1], view.shape[1::-1])), scores)
 
 
-def map_images(
-    function: Callable[[ImageLike], _Result], images: Iterable[ImageLike], detector: Detector
-) -> Iterator[_Result]:
+def map_images[Result](
+    function: Callable[[ImageLike], Result], images: Iterable[ImageLike], detector: Detector
+) -> Iterator[Result]:
     """In order, for a function that runs this detector. The next image is decoded meanwhile."""
     if isinstance(images, str | bytes | os.PathLike) or getattr(images, "shape", ())[2:] in ((1,), (3,), (4,)):
         raise InputError("map takes a list of images; for one image, call the detector or reader itself.")

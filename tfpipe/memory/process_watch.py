@@ -64,7 +64,7 @@ def _find(pid: int) -> psutil.Process:
         process.memory_info()
     except psutil.AccessDenied:
         raise InputError(f"process {pid} belongs to another user; run the watch as that user.") from None
-    except (psutil.Error, ValueError, OverflowError):
+    except psutil.Error, ValueError, OverflowError:
         raise InputError(f"there is no process {pid}; give the id of one that is running.") from None
     return process
 

@@ -1,7 +1,6 @@
 """`FILE.py:FUNCTION`: a user's function, named so that any process can load it."""
 
 import importlib.util
-import inspect
 import sys
 import traceback
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tfpipe._common.files import real_path
+from tfpipe._common.validation import signature_of
 from tfpipe.errors import InputError
 
 
@@ -30,7 +30,7 @@ class Target:
             own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
             raise InputError(f"{self.path}: has no function {self.__name__}; it has {', '.join(own) or 'none'}.")
         try:
-            inspect.signature(function).bind()
+            signature_of(function).bind()
         except TypeError as error:
             raise InputError(f"{self.path}: {self.__name__} is {error}; give a function that needs none.") from None
         return function()

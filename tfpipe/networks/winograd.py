@@ -9,7 +9,6 @@ import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import threadpoolctl
@@ -18,7 +17,6 @@ from tfpipe._common.jit import compiled
 from tfpipe._common.machine import usable_cores
 from tfpipe.east.types import FloatArray
 
-_Result = TypeVar("_Result")
 _Matrix = tuple[tuple[np.float32, ...], ...]
 _TILE, _WINDOW = 4, 6
 _TILES_AT_ONCE = 128
@@ -90,7 +88,7 @@ def _products(first: FloatArray, second: FloatArray) -> FloatArray:
     return out
 
 
-def _in_threads(work: Callable[[list[range]], _Result], features: FloatArray) -> list[_Result]:
+def _in_threads[Result](work: Callable[[list[range]], Result], features: FloatArray) -> list[Result]:
     """Gives each thread spans of tile numbers. Windows overlap within an image, so no two threads share one."""
     batch, height, width, _ = features.shape
     tiles = math.ceil(height / _TILE) * math.ceil(width / _TILE)

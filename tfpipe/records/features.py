@@ -146,7 +146,7 @@ def _dtype_name(dtype: object) -> str:
         return dtype
     try:
         parsed = np.dtype(dtype)  # type: ignore[call-overload]
-    except (TypeError, ValueError, SyntaxError):
+    except TypeError, ValueError, SyntaxError:
         parsed = np.dtype(object)
     if parsed.kind in "SUT":
         return "bytes" if parsed.kind == "S" else "string"

@@ -3,7 +3,6 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import TypeAlias
 
 from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
@@ -11,7 +10,7 @@ from tfpipe.sources.parsing.page import Page
 from tfpipe.sources.parsing.shapes import means_illegible
 from tfpipe.sources.problems import Problem, printable, quoted, warning
 
-Classes: TypeAlias = str | Collection[str] | None
+type Classes = str | Collection[str] | None
 
 _MOST_CLASSES = 100
 """Where a box's name may be its class or its text, more different names than this are texts."""

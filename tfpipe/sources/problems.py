@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from tfpipe._common.files import PathLike
 from tfpipe.errors import InputError
 
-Where: TypeAlias = int | str | None
+type Where = int | str | None
 """A line number, an item of a JSON file such as `shapes[3]`, or the file as a whole."""
 
-Severity: TypeAlias = Literal["error", "warning"]
+type Severity = Literal["error", "warning"]
 """After an error an image cannot be used; after a warning it can."""
 
 _QUOTED_CHARACTERS = 60

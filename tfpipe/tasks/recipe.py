@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import tomli_w
 
@@ -49,10 +49,7 @@ class Recipe:
             raise InputError("both `epochs` and `minutes` are given; choose one.")
 
 
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
-
-
-def with_settings(recipe: AnyRecipe, settings: Mapping[str, Any]) -> AnyRecipe:
+def with_settings[AnyRecipe: Recipe](recipe: AnyRecipe, settings: Mapping[str, Any]) -> AnyRecipe:
     """A length of any kind replaces the recipe's."""
     given = {key.lower().replace("-", "_") for key in settings}
     if given & set(_LENGTHS):
@@ -60,7 +57,9 @@ def with_settings(recipe: AnyRecipe, settings: Mapping[str, Any]) -> AnyRecipe:
     return updated(recipe, settings)
 
 
-def with_file(recipe: AnyRecipe, path: Path, upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> AnyRecipe:
+def with_file[AnyRecipe: Recipe](
+    recipe: AnyRecipe, path: Path, upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> AnyRecipe:
     if not path.is_file():
         raise InputError(f"{path}: no such recipe file.")
     if path.stat().st_size > _MAX_FILE_BYTES:

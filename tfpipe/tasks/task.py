@@ -6,7 +6,7 @@ A task's module loads Keras only inside its methods, so that wrong settings and 
 import abc
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tfpipe.estimator import Hook
 from tfpipe.estimator.exporters import exported_evaluation, write_saved_model
 from tfpipe.estimator.types import Counts, Json, Metrics, Nest, WorkerShard
 from tfpipe.records import Records
-from tfpipe.tasks.recipe import AnyRecipe
+from tfpipe.tasks.recipe import Recipe
 
 if TYPE_CHECKING:
     from tfpipe.frameworks import keras
@@ -23,7 +23,7 @@ Weights = Mapping[str, np.ndarray]
 """Arrays by `layer/variable`."""
 
 
-class Task(abc.ABC, Generic[AnyRecipe]):
+class Task[AnyRecipe: Recipe](abc.ABC):
     metric: ClassVar[str]
     """The evaluation's figure that chooses the best model. Higher is better."""
     next_command: ClassVar[str] = ""

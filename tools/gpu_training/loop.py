@@ -69,7 +69,9 @@ class Trainer:
             waited += time.monotonic() - asked
             losses[-2:][0].block_until_ready()  # Keeps one step queued, and no more.
             if time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
-                progress = f"{share:.0%}, step {steps}, {sum(batches.scenes_drawn)} scenes, {waited:.0f} s of input wait"
+                progress = (
+                    f"{share:.0%}, step {steps}, {sum(batches.scenes_drawn)} scenes, {waited:.0f} s of input wait"
+                )
                 print(progress, "losses", np.nanmean(jax.device_get(losses), axis=0).round(3).tolist(), flush=True)
                 losses, reported = [], time.monotonic()
                 yield lambda states=states: self._averages(states)
@@ -99,7 +101,9 @@ def _step(model: keras.Model, state: _State, rate: jax.Array, batch: Batch, want
 
     gradients, (losses, statistics) = jax.grad(loss_of, has_aux=True)(state.trained)
     is_sound = jnp.isfinite(optax.global_norm(gradients))
-    updates, optimizer = _OPTIMIZER.update([jnp.where(is_sound, each, 0) for each in gradients], state.optimizer, state.trained)
+    updates, optimizer = _OPTIMIZER.update(
+        [jnp.where(is_sound, each, 0) for each in gradients], state.optimizer, state.trained
+    )
     trained = [weight - rate * update for weight, update in zip(state.trained, updates, strict=True)]
     statistics = [jnp.where(is_sound, new, old) for new, old in zip(statistics, state.statistics, strict=True)]
     average = optax.incremental_update(trained + statistics, state.average, 1 - _AVERAGE_DECAY)

@@ -35,7 +35,7 @@ def by_fit():
 @pytest.mark.parametrize("sizes", [[8], [2, 2, 2, 2], [5, 3]], ids=str)
 def test_accumulated_batches_equal_one_batch_of_eight_in_keras_fit(by_fit, tmp_path, sizes):
     starts = np.cumsum([0, *sizes * 3])
-    train(tmp_path, list(map(toys.rows, starts, sizes * 3)), deep, accumulate=len(sizes))
+    train(tmp_path, list(map(toys.rows, starts, sizes * 3, strict=False)), deep, accumulate=len(sizes))
     toys.assert_close(toys.saved(tmp_path, "weights"), by_fit, 1e-6)
 
 

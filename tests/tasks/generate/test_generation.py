@@ -45,7 +45,7 @@ def test_stored_maps_equal_rebuilt_maps(tmp_path, geometry, crops):
     for record in records:
         assert read_image(record["image/encoded"]).shape[:2] == record_size(record)
         rebuilt = make_maps(record["boxes/quads"], record["boxes/ignore"], record_size(record), geometry)
-        assert all(map(np.array_equal, stored_maps(record, geometry), rebuilt))
+        assert all(map(np.array_equal, stored_maps(record, geometry), rebuilt, strict=True))
 
 
 def test_a_record_holds_the_original_bytes_and_the_labels(tmp_path, photos):

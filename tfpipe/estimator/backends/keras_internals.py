@@ -7,12 +7,12 @@ Reading one that is gone raises an AttributeError. A patch that Keras no longer 
 import contextlib
 import functools
 import importlib
-import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfpipe._common.validation import signature_of
 from tfpipe.errors import TfpipeError
 from tfpipe.estimator.inputs import UnpackedBatch
 from tfpipe.estimator.types import Nest, Tensor
@@ -100,7 +100,7 @@ def weights_by_slot(optimizer: keras.Optimizer) -> dict[int, keras.Variable]:
 def compute_loss(model: keras.Model, batch: UnpackedBatch, predictions: Nest, training: bool) -> Tensor:
     """The batch's own loss. Under a strategy Keras would divide its losses by the replicas, but no hand-written one."""
     x, y, sample_weight = batch
-    options = {"training": training} if "training" in inspect.signature(model.compute_loss).parameters else {}
+    options = {"training": training} if "training" in signature_of(model.compute_loss).parameters else {}
     scale, unscale = _loss_module.scale_loss_for_distribution, _loss_module.unscale_loss_for_distribution
     _loss_module.scale_loss_for_distribution = _loss_module.unscale_loss_for_distribution = lambda loss: loss
     try:

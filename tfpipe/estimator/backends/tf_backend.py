@@ -146,4 +146,4 @@ def _specs(structure: BatchStructure, example: list[Tensor]) -> list[tf.TypeSpec
             return tf.RaggedTensorSpec(shape, dtype, leaf.ragged_rank, leaf.row_splits.dtype)
         return (tf.SparseTensorSpec if isinstance(leaf, tf.SparseTensor) else tf.TensorSpec)(shape, dtype)
 
-    return list(map(spec, example, structure.shapes, structure.dtypes))
+    return list(map(spec, example, structure.shapes, structure.dtypes, strict=True))

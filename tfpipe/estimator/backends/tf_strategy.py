@@ -11,7 +11,7 @@ import numpy as np
 
 from tfpipe.errors import InputError
 from tfpipe.estimator.config import RunConfig
-from tfpipe.estimator.workers import JsonValue, TrainingError, Workers, own_shard, read_cluster
+from tfpipe.estimator.workers import TrainingError, Workers, own_shard, read_cluster
 from tfpipe.frameworks import tf
 
 # A process must make each strategy once: a second one numbers its collective ops as the first did, and finds the
@@ -83,7 +83,7 @@ class Strategy(Workers):
                 f"({type(error).__name__}). Start all workers again to resume from the last checkpoint."
             ) from error
 
-    def gather(self, value: JsonValue) -> list[JsonValue]:
+    def gather[JsonValue](self, value: JsonValue) -> list[JsonValue]:
         if self.shard[1] == 1:
             return [value]
         line = np.frombuffer(f"{json.dumps(value)}\n".encode(), np.uint8).astype(np.int32)

@@ -108,7 +108,7 @@ class Callbacks:
         before = self._model.get_weights()
         for callback in self._callbacks:
             callback.on_train_end({})
-        return not all(map(np.array_equal, before, self._model.get_weights()))
+        return not all(map(np.array_equal, before, self._model.get_weights(), strict=True))
 
     def arrays(self) -> Arrays:
         values = {

@@ -106,7 +106,7 @@ class Loop:
             leave(self._signal.number)
         return result
 
-    def steps(self, before_first: Callable[[], None]) -> Generator[tuple[StepBatches, StepResult], None, None]:
+    def steps(self, before_first: Callable[[], None]) -> Generator[tuple[StepBatches, StepResult]]:
         """Takes steps until `max_steps`, the input's end or a stop, and writes nothing. Close it to close the input.
 
         `before_first` is called once the model is built, with its starting weights. A call that has nothing left to do

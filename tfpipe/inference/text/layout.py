@@ -94,7 +94,7 @@ def right_way_up(layout: Layout, image: Image) -> Layout:
     else:
         # A level page is seldom upside down, and either sign alone misleads: Arabic and Hebrew are flush right, and
         # Cyrillic and Korean have their tails below.
-        is_upside_down = margins <= -_SURE_DEVIATIONS and _letter_votes(lines, image).mean() < -_SURE_MEAN_VOTE
+        is_upside_down = margins <= -_SURE_DEVIATIONS and float(_letter_votes(lines, image).mean()) < -_SURE_MEAN_VOTE
     return layout.turned() if is_upside_down else layout
 
 

@@ -279,7 +279,7 @@ def _dealt(read: Letters, length: float, boxes: list[int], spans: FloatArray, an
             # Chinese and Japanese are written without spaces, wherever the boxes part.
             if stop and all(is_wide[stop - 1 : stop + 1]):
                 is_spaced = gap > _LEAST_SPACE_IN_CJK
-            elif not (is_spaced := has_space or gap > _LEAST_SPACE):
+            elif not (is_spaced := bool(has_space or gap > _LEAST_SPACE)):
                 continue
         letters, confidences = read.letters[first_letter:stop], read.confidences[first_letter:stop]
         text = " ".join("".join(letters).split())

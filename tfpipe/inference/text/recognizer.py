@@ -123,7 +123,7 @@ def _settings(model: Path) -> tuple[list[str], int | None]:
         heights = [int(step["RecResizeImg"]["image_shape"][1]) for step in steps if "RecResizeImg" in step]
     except yaml.YAMLError as error:
         raise InputError(f"{path}: is not valid YAML ({' '.join(str(error).split())}); copy it again.") from None
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except LookupError, TypeError, ValueError, AttributeError:
         raise InputError(
             f"{path}: is not a text recogniser's, which lists `character_dict` under `PostProcess`; name a recogniser "
             "(`rec`), with the file that came with it."

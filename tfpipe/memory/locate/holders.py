@@ -109,7 +109,7 @@ def _line_that_allocates(trial: Trial) -> str | None:
         _run_on(trial, more_steps, _TRACED_SECONDS)
         grown = _traced_bytes_by_line() - before
     finally:
-        # Stopping while one of the pipeline's threads allocates can crash Python 3.11.
+        # Stopping while one of the pipeline's threads allocates has crashed Python.
         trial.steps.close()
         if not was_tracing:
             tracemalloc.stop()

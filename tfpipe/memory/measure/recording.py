@@ -132,7 +132,7 @@ def load_recording(path: PathLike) -> Recording:
 def _parse(line: str, place: str) -> Entry | None:
     try:
         parsed = json.loads(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     try:
         ((name, fields),) = parsed.items()
@@ -145,7 +145,7 @@ def _parse(line: str, place: str) -> Entry | None:
         return entry
     except InputError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         raise InputError(f"{place}: not a line of a memory recording. Give an unedited {FILE_NAME}.") from None
 
 

@@ -1,6 +1,6 @@
 """The backbones that EAST can be built on. This loads no framework, so that detection can check a model's name."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 
 class Backbone(NamedTuple):
@@ -24,7 +24,7 @@ BACKBONES |= {
 }
 
 if TYPE_CHECKING:
-    BackboneName: TypeAlias = str
+    type BackboneName = str
 else:
     # Settings are checked against their annotations as they are read.
     BackboneName = Literal[*BACKBONES]

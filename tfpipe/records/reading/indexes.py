@@ -35,7 +35,7 @@ def dali_offsets(path: str, size: int) -> np.ndarray | None:
         return None
     try:
         numbers = np.array(storage.read_bytes(index, 2 * size).split(), np.int64)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return _if_plausible(np.append(numbers[::2], numbers[-2:].sum()), size)
 
@@ -79,7 +79,7 @@ def scan(path: str, pieces: Iterable[bytes], offsets: np.ndarray | None = None) 
         if count:
             sizes = sizes[:count].copy()
             yield Frames(stream.data[: sizes.sum()], np.cumsum(sizes) - sizes, sizes)
-            stream.skip(sizes.sum())
+            stream.skip(int(sizes.sum()))
             record += count
         elif finding != framing.CUT_SHORT or not stream.fill(size):
             if finding == framing.CUT_SHORT and stream.failure:

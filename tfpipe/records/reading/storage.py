@@ -6,15 +6,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from tfpipe._common import bucket_client
 from tfpipe._common.files import as_path, read_part
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
@@ -83,7 +81,7 @@ def read_bytes(path: str, limit: int) -> bytes:
     return read_part(as_path(path), 0, limit)
 
 
-def for_each(function: Callable[[_Item], _Result], items: Iterable[_Item], remote: bool) -> list[_Result]:
+def for_each[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], remote: bool) -> list[Result]:
     """Remote requests overlap, since each is mostly waiting."""
     return bucket_client.concurrently(function, items) if remote else list(map(function, items))
 

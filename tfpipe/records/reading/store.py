@@ -99,7 +99,7 @@ class Store:
                 is_same = place.path != file.path or (status.st_size, status.st_mtime_ns) == file.stamp[:2]
                 if is_same and delivered == size and framing.check_frame(frame, 0, size) == framing.SOUND:
                     return frame
-        except (DamageError, FileNotFoundError):
+        except DamageError, FileNotFoundError:
             pass
         return self.read(np.array([number])).data
 

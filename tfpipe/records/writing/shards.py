@@ -43,7 +43,7 @@ def save_shard(folder: Path, index: int, count: int, pieces: Iterable[EncodedFra
         for data, frame_sizes in pieces:
             stored = compressor.compress(data.data) if compressor else data
             checksum = google_crc32c.extend(checksum, stored)
-            file.write(stored)  # type: ignore[arg-type]
+            file.write(stored)
             sizes.append(frame_sizes)
         if compressor:
             trailer = compressor.flush()

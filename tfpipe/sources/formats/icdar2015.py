@@ -45,7 +45,7 @@ def has_more_corners(row: Row) -> bool:
     if _LEADING_ZERO.search(row.after(8).removesuffix(row.after(count - count % 2))):
         return False
     points = list(zip(row.numbers[:10:2], row.numbers[1:10:2], strict=True))
-    *first_steps, next_step = map(math.dist, points, points[1:])
+    *first_steps, next_step = map(math.dist, points, points[1:], strict=False)
     # Four corners that make a whole box leave room for a fifth only on the way back to the first.
     is_whole = _lopsidedness(row.numbers[:8]) < min(first_steps) / 4
     return next_step <= (1.1 * math.dist(points[3], points[0]) if is_whole else 3 * sum(first_steps))

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -24,7 +24,7 @@ from tfpipe.sources.parsing.page import Page, Shape
 from tfpipe.sources.pdf_file import draw, opened, sheet_of
 from tfpipe.sources.problems import MAX_PDF_CHARACTERS, FileError, error, warning
 
-Doubles: TypeAlias = NDArray[np.float64]
+type Doubles = NDArray[np.float64]
 
 _MARGIN_CAPS = 0.15
 _WIDEST_GAP_CAPS, _HIGHEST_STEP_CAPS = 0.8, 0.7

@@ -4,11 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tfpipe.sources.problems import MAX_BOXES, MAX_COORDINATE_PX, FileError, Problem, Where, error, quoted
-
-Item = TypeVar("Item")
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 """What comes of reading a value that is not as its format has it."""
@@ -55,7 +53,7 @@ class Page:
             self.sizes += ((float(height), float(width)),)
         return self
 
-    def with_shapes(self, items: Sequence[tuple[Where, Item]], read: Callable[[Item], Shape]) -> "Page":
+    def with_shapes[Item](self, items: Sequence[tuple[Where, Item]], read: Callable[[Item], Shape]) -> "Page":
         """Reads each item. One that is malformed becomes a problem, so that all of them are found in one run."""
         if len(items) > MAX_BOXES:
             self.problems.append(error("over-limit", self.file, self.where, TOO_MANY_BOXES))
@@ -71,7 +69,7 @@ class Page:
         return self
 
 
-def each_page(
+def each_page[Item](
     file: Path, items: Iterable[tuple[Where, Item]], read: Callable[[Page, Item], Page | None]
 ) -> Iterator[Page]:
     """Has `read` fill in a page for each item, or return None for an image that nobody has labelled yet."""

@@ -23,7 +23,7 @@ def number(value: Any) -> float:
     try:
         if not isinstance(value, bool):
             return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(f"found {quoted(value)} where a number is expected")
 

@@ -29,7 +29,7 @@ def decode_region(record: Record, region: PixelSlices) -> Image:
                 pixels = tf.raw_ops.DecodeAndCropJpeg(
                     contents=encoded, crop_window=window, channels=3, dct_method=_EXACT
                 )
-            return np.asarray(memoryview(pixels))[:, columns.start - left : columns.stop - left]
+            return np.asarray(memoryview(pixels), np.uint8)[:, columns.start - left : columns.stop - left]
         except tf.errors.InvalidArgumentError:
             pass  # The other decoder either copes or names the image.
     return decode_whole(record, region)
