@@ -223,7 +223,7 @@ def _dotted(mask: np.ndarray, pitch: float) -> np.ndarray:
     cells = cv2.resize(mask, (math.ceil(width / pitch), math.ceil(height / pitch)), interpolation=cv2.INTER_AREA)
     # The radius varies with the pitch, so that the dots of some lines touch and those of others stand apart.
     dot = np.clip(3.1 + pitch * 7 % 1.6 - np.hypot(*np.ogrid[-3.5:4, -3.5:4]), 0, 1) * 255
-    dots = np.kron((cells > cells.max() * 0.3).view(np.uint8), dot.astype(np.uint8))
+    dots = np.kron(cells > cells.max() * 0.3, dot).astype(np.uint8)
     return cv2.resize(dots, (width, height), interpolation=cv2.INTER_AREA)
 
 
