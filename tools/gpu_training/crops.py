@@ -1,5 +1,6 @@
 """Batches of crops from a process for each core. A process draws new scenes whenever the GPU has batches enough."""
 
+import atexit
 import contextlib
 import dataclasses
 import math
@@ -144,8 +145,10 @@ class Batches:
         self.slots = [{name: shared(*field) for name, field in _FIELDS.items()} for _ in range(2 * workers + 2)]
         self._free, self._full = self._context.Queue(), self._context.Queue()
         self.scenes_drawn = self._context.RawArray("l", workers)
+        self._ended = self._context.Event()
         self._parent = self._context.Process(target=self._start_workers, args=(corpus, workers, seed))
         self._parent.start()
+        atexit.register(self._ended.set)
 
     @contextlib.contextmanager
     def next(self) -> Iterator[Batch]:
@@ -165,7 +168,9 @@ class Batches:
             process.start()
         for slot in range(len(self.slots)):
             self._free.put(slot)
-        multiprocessing.parent_process().join()  # Then this process ends, and its workers with it.
+        # Then this process ends, and its workers with it.
+        while multiprocessing.parent_process().is_alive() and not self._ended.wait(1):
+            pass
 
     def _work(self, corpus: Corpus, seed: int, worker: int, workers: int) -> None:
         os.nice(10)  # The thread that drives the GPU comes first.
