@@ -109,6 +109,9 @@ class Pyramid(NamedTuple):
                 (most_px, least_px) if scale < start.scale and not start.fits_print else (least_px, most_px)
             )
             below, above = (levels[own].sure if own in levels else _NO_QUADS for own in (scale / 2, scale * 2))
+            if start.fits_print and scale < start.scale:
+                # A coarse level sees a page's lines as small text, and the first look has read those already.
+                below = below[thicknesses(below) * start.scale > most_px]
             asking = below[thicknesses(below) * scale / 2 < under_px], above[thicknesses(above) * scale * 2 > over_px]
             regions = regions_around(np.concatenate(asking), image, scale)
             if regions and _area(regions) * scale**2 <= (_MOST_PIXELS_OVER_DOUBLE if scale > 2 else MAX_PIXELS):

@@ -78,6 +78,7 @@ TABLES = [
                 sys.executable,
                 "-c",
                 "import time; time.sleep(1)",
+                exit_code=3,  # A second is too short to tell.
             ),
             Command("`memory report`", "memory", "report", recording, "--out", "out"),
         ],

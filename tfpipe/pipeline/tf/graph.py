@@ -140,9 +140,8 @@ class _SourceGraph:
 
         @as_written
         def window(position: Any) -> Any:
-            shape = [None] * self._no_blocks.paths.ndim
-            fields = [tf.TensorSpec(shape, dtype) for dtype in (tf.string, tf.string, tf.int64, tf.int64, tf.int64)]
-            specs = NUMBER, NUMBERS, KEYS, NUMBERS, _ROWS_OF_TEXTS, *fields, NUMBERS
+            fields = [tf.TensorSpec([None] * field.ndim, field.dtype) for field in self._no_blocks]
+            specs = NUMBER, NUMBERS, KEYS, NUMBERS, _ROWS_OF_TEXTS, *fields
             planned = call_python(self._plan_window, [first_epoch, start, stop, position], *specs)
             ticket, places, keys, labels, fetched, *blocks = planned
             parts = tf.data.Dataset.from_tensor_slices((labels, fetched)).concatenate(read_blocks(Blocks(*blocks)))
@@ -185,7 +184,8 @@ class _SourceGraph:
         """Large records one by one, or small ones in groups that each hold the same number, so that they stack."""
         store, groups = self._source.store, len(numbers)
         if not self.has_large_records:
-            groups = min(max(math.ceil(groups * self._record_bytes / _GROUP_BYTES), _GROUPS_READ_AT_ONCE), groups)
+            needed = math.ceil(len(numbers) * self._record_bytes / _GROUP_BYTES)
+            groups = min(max(needed, _GROUPS_READ_AT_ONCE), len(numbers))
         # A few records are read twice to fill the last group. Padding would copy every record.
         group_size = math.ceil(len(numbers) / groups)
         numbers = np.resize(numbers, groups * group_size)
