@@ -61,6 +61,15 @@ def test_a_page_is_searched_once_at_the_scale_of_its_print_and_its_fine_print_cl
     assert max(look.pixels) * print_px / 2 > 16
 
 
+def test_a_pages_print_is_not_searched_again_at_half_its_scale():
+    words = [((100 + 130 * column, 60 + 50 * row), (90, 28), 0) for column in range(12) for row in range(40)]
+    quads, found, look = search((2200, 1700), words)
+    assert_each_found_once(quads, found)
+    start = max(look.pixels, key=look.pixels.get)
+    assert start / 4 in look.pixels
+    assert start / 2 not in look.pixels
+
+
 def test_the_blank_part_of_a_long_image_costs_nothing_at_full_size():
     quads, found, look = search((16_000, 800), [((300, y), (120, 30), 0) for y in (20, 8000, 15_980)])
     assert_each_found_once(quads, found)
