@@ -1,4 +1,4 @@
-"""Writes the bundled model's real documents as folders of labelled images. Its card says what they are made from."""
+"""Writes the bundled model's real documents and backgrounds as folders of labelled images."""
 
 import argparse
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfpipe.sources.images import find_images
 from tfpipe.sources.sample import Sample
+from tools.corpus.backgrounds import backgrounds
 from tools.corpus.pages import pages
 from tools.corpus.receipts import receipts
 
@@ -24,14 +25,14 @@ def save(samples: Iterable[Sample], out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.corpus", description=__doc__)
-    parser.add_argument("kind", choices=("receipts", "pages"))
-    parser.add_argument("source", type=Path, help="SROIE's folder of img, box and key, or a folder of PDFs")
+    parser.add_argument("kind", choices=("receipts", "pages", "backgrounds"))
+    parser.add_argument("source", type=Path, help="SROIE's folder of img, box and key, or a folder of PDFs or photos")
     parser.add_argument("out", type=Path)
     parser.add_argument("--hold-out", type=Path, nargs="+", default=[], help="folders of receipts to leave out")
     arguments = parser.parse_args()
     held_out = [path for folder in arguments.hold_out for path in find_images(folder)]
-    is_receipts = arguments.kind == "receipts"
-    save(receipts(arguments.source, held_out) if is_receipts else pages(arguments.source), arguments.out)
+    makers = {"receipts": lambda source: receipts(source, held_out), "pages": pages, "backgrounds": backgrounds}
+    save(makers[arguments.kind](arguments.source), arguments.out)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""How the bundled models are trained: on a GPU, from scenes that are drawn while it runs."""
+"""Training on a GPU, from scenes that are drawn while it runs."""

@@ -1,6 +1,4 @@
-"""Trains the bundled models on one GPU. The first network teaches the others. It needs jax[cuda] and optax.
-
-    python -m tools.gpu_training CORPUS OUT --minutes 22 resnet50:imagenet:8e-4 resnet18:bundled:1e-3
+"""Trains several detectors at once on one GPU. README.md beside this file has the command and the corpus.
 
 `tfpipe train` reads stored scenes in threads, which cannot keep a large GPU busy or give it new scenes all the time.
 """
@@ -16,7 +14,7 @@ from tools.gpu_training.crops import Batches, load_corpus
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpus", type=Path, help="the folders that the default model's card lists")
+    parser.add_argument("corpus", type=Path, help="the folders that README.md lists")
     parser.add_argument(
         "out", type=Path, help="gets an uncalibrated ONNX file of each network for each tenth of the run"
     )

@@ -59,7 +59,7 @@ class Corpus:
 
 
 def load_corpus(folder: Path, threads: int) -> Corpus:
-    """The model card lists the folders. Photos in `unlabelled`, which may be missing, are taught by a teacher alone."""
+    """README.md beside this file lists the folders."""
     labelled = {name: read_labels(folder / name, skip_bad=True) for name in ("street", "receipts", "backgrounds")}
 
     def decoded(sample: Sample) -> Photo:

@@ -56,7 +56,7 @@ class Trainer:
         batch, steps, started = on_device.get(), 0, time.monotonic()
         for tenth in range(1, 11):
             losses, waited = [], 0.0
-            while (share := (time.monotonic() - started) / seconds) < tenth / 10:
+            while (share := min((time.monotonic() - started) / seconds, 1)) < tenth / 10 or not losses:
                 factor = min(share / _WARM_UP_SHARE, 1) * (1 + math.cos(math.pi * share)) / 2
                 trust = np.float32(min(share / _SHARE_UNTIL_TRUSTED, 1))
                 states, loss = self._step(states, batch, np.float32(np.multiply(rates, factor)), trust)
