@@ -19,7 +19,7 @@ from tfpipe._common.parallel import map_in_order
 from tfpipe.east.augment import Augmentation, Photo, random_crop
 from tfpipe.east.maps import make_maps
 from tfpipe.east.scaling import Sizing
-from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE
+from tfpipe.east.types import GEOMETRY_CHANNELS, STRIDE, Maps
 from tfpipe.sources.images import encode_image, find_images, read_image
 from tfpipe.sources.labels import read_labels
 from tfpipe.sources.sample import Sample
@@ -58,18 +58,19 @@ class Corpus:
     fonts: dict[str, tuple[Path, ...]]
 
 
+def _decoded(sample: Sample) -> Photo:
+    return Photo.of(read_image(sample.image), sample.quads, sample.ignore)
+
+
 def load_corpus(folder: Path, threads: int) -> Corpus:
     """README.md beside this file lists the folders."""
     labelled = {name: read_labels(folder / name, skip_bad=True) for name in ("street", "receipts", "backgrounds")}
-
-    def decoded(sample: Sample) -> Photo:
-        return Photo.of(read_image(sample.image), sample.quads, sample.ignore)
 
     def as_background(photo: Photo) -> Sample:
         encoded = encode_image(photo.read(np.s_[:, :]), ".jpg", 92)
         return Sample("", encoded, photo.quads, photo.ignore, ("",) * len(photo.quads))
 
-    photos = {name: list(map_in_order(decoded, samples, threads)) for name, samples in labelled.items()}
+    photos = {name: list(map_in_order(_decoded, samples, threads)) for name, samples in labelled.items()}
     if (folder / "unlabelled").is_dir():
         images = map_in_order(read_image, find_images(folder / "unlabelled"), threads)
         photos["unlabelled"] = [Photo.of(image, np.empty((0, 4, 2), np.float32), np.empty(0, bool)) for image in images]
@@ -110,11 +111,13 @@ class Cropper:
             samples = list(damaged_copies(self._rng, self._rng.choice(self._corpus.pages)))
         else:
             samples = [self._scenes[kind][self.drawn]]
-        self._photos[kind] += [Photo.of(read_image(each.image), each.quads, each.ignore) for each in samples]
+        self._photos[kind] += map(_decoded, samples)
         del self._photos[kind][:-_KEPT_SCENES]
 
     def fill(self, batch: Batch) -> None:
         rng = self._rng
+        for name in Maps._fields:
+            batch[name].fill(1 if name == "mask" else 0)
         for row in range(len(batch["images"])):
             if rng.random() < _NEW_SCENES_A_CROP:
                 self.draw_a_scene()
@@ -126,11 +129,10 @@ class Cropper:
                 crop = distortions.bent(rng, crop) if rng.random() < (0.2 if kind == "street" else 0.1) else crop
                 image = distortions.through_another_camera(rng, crop.image)
             batch["images"][row] = distortions.recoloured(rng, image)
-            maps = make_maps(crop.quads, crop.ignore, (CROP_PX, CROP_PX), min_text_px=augmentation.min_text_px)
-            for name, plane in maps._asdict().items():
-                batch[name][row] = plane
+            maps = Maps._make(batch[name][row] for name in Maps._fields)
+            make_maps(crop.quads, crop.ignore, (CROP_PX, CROP_PX), min_text_px=augmentation.min_text_px, out=maps)
             if kind == "unlabelled":
-                batch["mask"][row] = 0
+                maps.mask.fill(0)
 
 
 class Batches:
