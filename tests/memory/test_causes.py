@@ -153,6 +153,8 @@ def test_a_cache_that_ends_is_not_called_endless(make_dataset):
 
 
 def test_a_finite_cache_past_the_memory_cap_is_a_leak_only_if_the_machine_cannot_hold_it(monkeypatch):
+    # In pages that an earlier test freed and the allocator kept, the cache could fill without RSS reaching the cap.
+    monkeypatch.setattr("tfpipe.memory.trial._footprint", lambda reading: reading.heap or reading.held)
     fits = check_to_the_cap(lambda: rows(2000).cache(), memory_mib=20)
     assert fits.verdict == "inconclusive"
     assert "is still filling, and will hold 250 MiB" in fits.notes[0].text
