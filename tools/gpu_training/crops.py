@@ -155,7 +155,12 @@ class Batches:
     @contextlib.contextmanager
     def next(self) -> Iterator[Batch]:
         """The batch is overwritten once the block ends."""
-        slot = self._full.get()
+        slot = None
+        while slot is None:
+            if not self._parent.is_alive():
+                raise RuntimeError("the processes that make the crops have ended; their error is printed above.")
+            with contextlib.suppress(queue.Empty):
+                slot = self._full.get(timeout=1)
         yield self.slots[slot]
         self._free.put(slot)
 
@@ -171,7 +176,8 @@ class Batches:
         for slot in range(len(self.slots)):
             self._free.put(slot)
         # Then this process ends, and its workers with it.
-        while multiprocessing.parent_process().is_alive() and not self._ended.wait(1):
+        needed = [multiprocessing.parent_process(), *processes]
+        while all(process.is_alive() for process in needed) and not self._ended.wait(1):
             pass
 
     def _work(self, corpus: Corpus, seed: int, worker: int, workers: int) -> None:

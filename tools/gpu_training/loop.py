@@ -1,8 +1,7 @@
 """Several networks learn from the same batches in one JAX step. The first is also the teacher of the others."""
 
+import itertools
 import math
-import queue
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from tfpipe._common.parallel import map_in_order
 from tfpipe.frameworks import keras
 from tfpipe.networks.east import assign_weights, build_east
 from tfpipe.networks.losses import distillation_loss, east_loss
@@ -53,7 +53,7 @@ class Trainer:
         for model, weights in zip(self._models, starts, strict=True):
             assign_weights(model, weights)
         states, on_device = [jax.jit(_first_state)(*_values(model)) for model in self._models], _uploaded(batches)
-        batch, steps, started = on_device.get(), 0, time.monotonic()
+        batch, steps, started = next(on_device), 0, time.monotonic()
         for tenth in range(1, 11):
             losses, waited = [], 0.0
             while (share := min((time.monotonic() - started) / seconds, 1)) < tenth / 10 or not losses:
@@ -62,7 +62,7 @@ class Trainer:
                 states, loss = self._step(states, batch, np.float32(np.multiply(rates, factor)), trust)
                 losses.append(loss)
                 steps, asked = steps + 1, time.monotonic()
-                batch = on_device.get()
+                batch = next(on_device)
                 waited += time.monotonic() - asked
                 losses[-2:][0].block_until_ready()  # Keeps one step queued, and no more.
             means = np.nanmean(jax.device_get(losses), axis=0, dtype=float).round(3).tolist()
@@ -115,15 +115,9 @@ def _values(model: keras.Model) -> tuple[list[jax.Array], list[jax.Array]]:
     return [each.value for each in model.trainable_variables], [each.value for each in model.non_trainable_variables]
 
 
-def _uploaded(batches: Batches) -> queue.Queue:
-    ready: queue.Queue = queue.Queue(3)
+def _uploaded(batches: Batches) -> Iterator[Batch]:
+    def upload(_: int) -> Batch:
+        with batches.next() as batch:
+            return jax.block_until_ready(jax.device_put(batch, may_alias=False))
 
-    def upload() -> None:
-        while True:
-            with batches.next() as batch:
-                on_device = jax.block_until_ready(jax.device_put(batch, may_alias=False))
-            ready.put(on_device)
-
-    for _ in range(2):
-        threading.Thread(target=upload, daemon=True).start()
-    return ready
+    return map_in_order(upload, itertools.count(), 2)
