@@ -78,8 +78,18 @@ def scaled(image: Image, scale: float) -> Image:
     height, width = (max(1, round(side * scale)) for side in image.shape[:2])
     if (height, width) == image.shape[:2]:
         return image
-    interpolation = cv2.INTER_AREA if scale < 0.6 else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(image, (width, height), interpolation=interpolation))
+    return averaged(image, height, width) if scale < 0.6 else np.asarray(cv2.resize(image, (width, height)))
+
+
+def averaged(image: Image, height: int, width: int) -> Image:
+    """Resized so that each pixel is the mean of those that it covers."""
+    while image.shape[:2] != (height, width):
+        # OpenCV halves several times faster than it shrinks by any other factor.
+        (rows, odd_row), (columns, odd_column) = (divmod(side, 2) for side in image.shape[:2])
+        can_halve = rows >= height and columns >= width and not (odd_row or odd_column)
+        size = (columns, rows) if can_halve else (width, height)
+        image = np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
+    return image
 
 
 def rounded_up(side: int) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from tfpipe.east.scaling import averaged
 from tfpipe.east.types import SIZE_MULTIPLE, Image, Quads
 
 _BLOCK_PX = 16
@@ -30,7 +31,7 @@ def detailed_regions(image: Image, scale: float) -> list[Region]:
     block = _BLOCK_PX / scale
     rows, columns = _grid_shape(image, block)
     # Four samples to a block's side still show the thinnest stroke, as a change in their mean.
-    small = cv2.resize(image, (4 * columns, 4 * rows), interpolation=cv2.INTER_AREA)
+    small = averaged(image, 4 * rows, 4 * columns)
     edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > _FLAT_LEVELS
     blocks = edges.view(np.uint8).reshape(rows, 4, -1).max(axis=1).reshape(rows, columns, -1).max(axis=2)
     return _rectangles(cv2.dilate(blocks, np.ones((2 * _FLAT_MARGIN_BLOCKS + 1,) * 2, np.uint8)), block, image)
