@@ -9,7 +9,7 @@ import tfpipe
 from tfpipe.east.metric import same_boxes
 from tfpipe.east.quads import clockwise
 from tfpipe.frameworks import onnxruntime
-from tfpipe.inference.export import int8, opencv
+from tfpipe.inference.export import int8, opencv, rewrites
 from tfpipe.inference.export.float_model import FloatModel
 from tfpipe.inference.model_file import ModelDescription, find_model
 from tfpipe.inference.network import Network
@@ -139,15 +139,28 @@ def test_the_model_file_holds_the_keras_network_and_gives_its_weights_back(tmp_p
 
 
 def test_the_int8_stem_is_the_same_function_but_for_the_grey_that_pads_it(tmp_path):
-    folded = int8.with_rewritten_stem(
-        FloatModel(find_model(None, "float"), ModelDescription(), {}), tmp_path / "folded.onnx"
-    )
+    folded = int8.rewritten(FloatModel(find_model(None, "float"), ModelDescription(), {}), tmp_path / "folded.onnx")
     assert "Mul" not in [node.op_type for node in folded.graph.node[:9]]
     image = read_image(Scenes()[1].image)
     for found, expected in zip(
         Network(tmp_path / "folded.onnx")(image), Network(find_model(None, "float"))(image), strict=True
     ):
         np.testing.assert_allclose(found[48:-48, 48:-48], expected[48:-48, 48:-48], rtol=0.03, atol=0.01)
+
+
+@pytest.mark.parametrize("geometry", ["RBOX", "QUAD"])
+def test_the_rewritten_merges_and_heads_give_the_same_maps_up_to_the_edges(tmp_path, monkeypatch, geometry):
+    monkeypatch.setattr(rewrites, "rewrite_stem", lambda model: None)
+    weights = read_weights(find_model("east-small", "float"))[1]
+    shared = {name: array for name, array in weights.items() if geometry == "RBOX" or "_head" not in name}
+    description, source = ModelDescription("resnet18-half", geometry), tmp_path / "model.onnx"
+    source.write_bytes(east_onnx(build_east("resnet18-half", geometry, shared), description).SerializeToString())
+    model = int8.rewritten(FloatModel(source, description, {}), tmp_path / "rewritten.onnx")
+    assert not {"Resize", "BatchNormalization"} & {node.op_type for node in model.graph.node}
+    for height, width in ((32, 32), (96, 160)):
+        image = np.ascontiguousarray(read_image(Scenes()[1].image)[:height, :width])
+        for found, expected in zip(Network(tmp_path / "rewritten.onnx")(image), Network(source)(image), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("export_format", ["onnx", "savedmodel"])

@@ -7,27 +7,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from tfpipe._common.files import PathLike, local_copy
-from tfpipe.east.scaling import PADDING_LEVEL, Sizing, padded, rounded_up, scaled
-from tfpipe.east.types import FloatArray, Image
+from tfpipe.east.scaling import Sizing, padded, rounded_up, scaled
+from tfpipe.east.types import Image
 from tfpipe.errors import InputError
 from tfpipe.frameworks import onnxruntime
+from tfpipe.inference.export import rewrites
 from tfpipe.inference.export.float_model import FloatModel
-from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter, describe
+from tfpipe.inference.onnx_graph import describe
 from tfpipe.networks.backbones.table import BACKBONES
 from tfpipe.sources.images import find_images, read_image
 
 _quantization = importlib.import_module(f"{onnxruntime.__name__}.quantization")
 _CALIBRATION_IMAGES = 16
 _CALIBRATION_PX = 768
-# The heads are a sliver of the work, and an exponential magnifies every rounding.
-_KEPT_IN_FLOAT = "head"
-# The stem's input is in bytes already, so the quantiser is given its scale and does not calibrate one.
-_LEVELS: dict[str, np.ndarray] = {"scale": np.array(1, np.float32), "zero_point": np.array(PADDING_LEVEL, np.uint8)}
 
 
 def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
@@ -45,13 +40,16 @@ def calibration_images(folder: PathLike, sizing: Sizing) -> list[Image]:
     return images
 
 
-def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
+def rewritten(source: FloatModel, target: Path) -> onnx.ModelProto:
     """The float model as the quantiser takes it, saved at `target`."""
     with local_copy(source.path) as file:
         _quantization.quant_pre_process(file, target, skip_symbolic_shape=True)
     model = onnx.load(target)
     if BACKBONES[source.description.backbone].has_resnet_stem:
-        rewrite_stem(model)
+        rewrites.rewrite_stem(model)
+    rewrites.fold_merges(model)
+    rewrites.rewrite_enlargements(model)
+    rewrites.join_heads(model)
     describe(model, source.description)
     onnx.save(model, target)
     return model
@@ -59,16 +57,18 @@ def with_rewritten_stem(source: FloatModel, target: Path) -> onnx.ModelProto:
 
 def quantised(source: FloatModel, images: Sequence[Image]) -> onnx.ModelProto:
     batches = ({"images": image[None]} for image in images)
-    overrides = {"pixels": [_LEVELS]} if BACKBONES[source.description.backbone].has_resnet_stem else {}
+    # The stem's input is in bytes already, so the quantiser is given its scale and does not calibrate one.
+    overrides = {"pixels": [rewrites.PIXEL_LEVELS]} if BACKBONES[source.description.backbone].has_resnet_stem else {}
     with tempfile.TemporaryDirectory() as folder:
         folded, result = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
-        model = with_rewritten_stem(source, folded)
+        rewritten(source, folded)
         _quantization.quantize_static(
             folded,
             result,
             SimpleNamespace(get_next=lambda: next(batches, None)),
-            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Resize", "Reshape", "Transpose"],
-            nodes_to_exclude=[node.name for node in model.graph.node if _KEPT_IN_FLOAT in node.name],
+            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "Gather", "Reshape", "Transpose"],
+            # The heads are a sliver of the work, and an exponential magnifies every rounding.
+            nodes_to_exclude=[rewrites.HEAD],
             per_channel=True,
             # Processors without VNNI overflow on full-range weights.
             reduce_range=True,
@@ -76,43 +76,3 @@ def quantised(source: FloatModel, images: Sequence[Image]) -> onnx.ModelProto:
             extra_options={"TensorQuantOverrides": overrides},
         )
         return onnx.load(result)
-
-
-def rewrite_stem(model: onnx.ModelProto) -> None:
-    """Has the first convolution read the image's own bytes. `model` has its batch normalisations folded in.
-
-    As trained, it follows a standardisation in float and has three input channels, where ONNX Runtime's fast kernel
-    needs a multiple of four. Together those take a quarter of the network's time. Here four pixels in a row become one
-    with twelve channels, which moves no byte, and the convolution makes two outputs from each.
-    """
-    graph = model.graph
-    arrays = {tensor.name: tensor for tensor in graph.initializer}
-    place = next(place for place, node in enumerate(graph.node) if node.op_type == "Conv")
-    convolution, activation = graph.node[place : place + 2]
-    names = *convolution.input[1:], "standardise_factor", "standardise_offset"
-    kernel, bias, factor, offset = (numpy_helper.to_array(arrays[name]) for name in names)
-    bias = bias + (kernel * (PADDING_LEVEL * factor + offset)).sum(axis=(1, 2, 3))
-
-    stem = GraphWriter(np.float32)
-    packed = stem.node("Reshape", ["images", stem.constant("packed_shape", [0, 0, -1, 12], np.int64)], "packed")
-    levels = [stem.constant(f"level_{name}", value, value.dtype.type) for name, value in _LEVELS.items()]
-    stem.node("DequantizeLinear", [stem.node("Transpose", [packed], "planes", perm=TO_PLANES), *levels], "pixels")
-    weights = [stem.constant("pair_kernel", _for_pairs(kernel * factor)), stem.constant("pair_bias", np.tile(bias, 2))]
-    pairs = stem.node("Conv", ["pixels", *weights], "pairs", kernel_shape=[7, 3], strides=[2, 1], pads=[3, 1, 3, 1])
-    pairs = stem.node("Transpose", [stem.node("Relu", [pairs], "pairs_relu")], "pairs_last", perm=FROM_PLANES)
-    cells = stem.node("Reshape", [pairs, stem.constant("cells_shape", [0, 0, -1, len(bias)], np.int64)], "cells")
-    stem.node("Transpose", [cells], activation.output[0], perm=TO_PLANES)
-
-    kept = [tensor for tensor in graph.initializer if tensor.name not in names]
-    graph.CopyFrom(
-        onnx.helper.make_graph(
-            [*stem.nodes, *graph.node[place + 2 :]], graph.name, graph.input, graph.output, [*stem.constants, *kept]
-        )
-    )
-
-
-def _for_pairs(kernel: FloatArray) -> FloatArray:
-    """[outputs, 3, 7, 7] at stride 2 -> [2 * outputs, 12, 7, 3] over three groups of four pixels."""
-    # The first output is centred on the middle group's first pixel, the second on its third.
-    wide = np.concatenate([np.pad(kernel, ((0, 0), (0, 0), (0, 0), (before, 5 - before))) for before in (1, 3)])
-    return wide.reshape(-1, 3, 7, 3, 4).transpose(0, 4, 1, 2, 3).reshape(-1, 12, 7, 3)
