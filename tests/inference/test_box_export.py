@@ -64,6 +64,13 @@ def test_the_onnx_export_finds_each_word_once_in_a_bare_session_best_first(sessi
     assert list(scores) == sorted(scores, reverse=True)
 
 
+def test_a_few_small_words_in_a_large_image_are_enlarged_and_keep_their_places(session, sign):
+    small = cv2.resize(sign[0], None, fx=0.3, fy=0.3, interpolation=cv2.INTER_AREA)
+    image = cv2.copyMakeBorder(small, 400, 200, 700, 100, cv2.BORDER_REPLICATE)
+    quads, _ = boxes_of(session, image)
+    assert len(quads) == len(same_boxes(sign[1] * 0.3 + (700, 400), quads)[0]) == 10
+
+
 def test_a_word_that_fills_the_image_is_found_whole(session, sign):
     left, top = sign[1][0, 0].astype(int) - 8
     image = cv2.resize(sign[0][top : top + 44, left : left + 96], None, fx=9, fy=9)

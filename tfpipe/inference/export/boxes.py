@@ -26,8 +26,11 @@ _CORNER, _XY, _VOTE, _BOX = range(4)
 
 _HALVINGS = (1, 3)
 """After these many halvings of the first view, the network looks again."""
-_SMALL_TEXT_SHARE, _MOST_ENLARGED_PIXELS = 0.02, 9e6
-"""An image is also seen doubled if small words cover this share of it, as on a page or a screen."""
+_SURE_ENOUGH_TO_ENLARGE = 2.0
+"""The logits by which a small word must clear the cell threshold to be seen again, doubled."""
+_DOUBT_IF_ENLARGED = 0.35
+"""In logits. Enlarged, patterns and illegible text look more like words."""
+_WINDOW_MARGIN_PX, _CUT_PX, _MOST_ENLARGED_PIXELS = 20, 1.5, 9e6
 
 _PEAK_CELLS = 5
 _VOTERS, _LATTICE_STEP = 55, 34
@@ -106,25 +109,45 @@ def _looks(op: Graph, pixels: Value, description: ModelDescription) -> list[_Box
     if sizing.min_scale == sizing.max_scale:
         return [first._replace(quads=first.quads * (size / first_size))]
 
-    def placed(boxes: _Boxes, view: Value) -> _Boxes:
-        return _Boxes(boxes.quads * (size / _size(op, view)), boxes.logits - _doubt(op, boxes.quads, sizing))
-
-    looks = [placed(first, view)]
+    looks = [_placed(op, first, view, size, sizing)]
     for halvings in range(1, max(_HALVINGS) + 1):
         # Step by step, since a bilinear step of more than a half skips pixels.
         view = _resized(op, view, _size(op, view) / 2)
         if halvings in _HALVINGS and usual / 2**halvings >= sizing.min_scale:
-            looks.append(placed(_view_boxes(op, view, description), view))
+            looks.append(_placed(op, _view_boxes(op, view, description), view, size, sizing))
     if 2 * usual <= sizing.max_scale:
-        sides = _sides(op, first.quads)
-        is_small_word = (sides.min(_XY) < sizing.min_text_px) * (first.logits > 0)
-        is_wanted = (_area(sides) * is_small_word).sum(_BOX) > _area(first_size) * _SMALL_TEXT_SHARE
-        is_wanted *= _area(first_size * 2) < _MOST_ENLARGED_PIXELS
-        # In place of a branch: a view that is not wanted shrinks to one pixel.
-        view = _resized(op, pixels, first_size * 2 * is_wanted)
-        quads, logits = placed(_view_boxes(op, view, description), view)
-        looks.append(_Boxes(quads, logits - (1 - is_wanted) * _RULED_OUT))
+        is_sure = first.logits > logit(description.decoding.cell_threshold) + _SURE_ENOUGH_TO_ENLARGE
+        is_small_word = is_sure * (_sides(op, first.quads).min(_XY) < sizing.min_text_px)
+        window = _window(op, looks[0].quads, is_small_word, size)
+        looks.append(_enlarged_look(op, pixels, window, first_size / size * 2, description))
     return looks
+
+
+def _window(op: Graph, quads: Value, is_chosen: Value, size: Value) -> tuple[Value, Value]:
+    """The first and the last corner of a rectangle round the chosen quads. Round none, it is one pixel."""
+    away = (1 - is_chosen) * (size + 10 * _MOST_REACH_PX)
+    start = op.Floor((quads + away).min(_CORNER).min(_BOX) - _WINDOW_MARGIN_PX).clip(0, size - 1)
+    return start, op.Ceil((quads - away).max(_CORNER).max(_BOX) + _WINDOW_MARGIN_PX).clip(start + 1, size)
+
+
+def _enlarged_look(
+    op: Graph, pixels: Value, window: tuple[Value, Value], scale: Value, description: ModelDescription
+) -> _Boxes:
+    """A box that the window's edge cuts is left to the other looks."""
+    start, end = window
+    part = op.Slice(pixels, *(corner.reshape(-1).cast(np.int64) for corner in window), [2, 1])
+    fits = _area((end - start) * scale) < _MOST_ENLARGED_PIXELS
+    # In place of a branch: a view that would be too large shrinks to one pixel.
+    view = _resized(op, part, (end - start) * scale * fits)
+    quads, logits = _placed(op, _view_boxes(op, view, description), view, end - start, description.sizing)
+    quads += start
+    is_cut = (quads < start + _CUT_PX) * (start > 0) + (quads > end - _CUT_PX) * (end < _size(op, pixels))
+    return _Boxes(quads, logits - _DOUBT_IF_ENLARGED - (is_cut.max(_CORNER).max(_XY) + 1 - fits) * _RULED_OUT)
+
+
+def _placed(op: Graph, boxes: _Boxes, view: Value, size: Value, sizing: Sizing) -> _Boxes:
+    """A view's boxes in the pixels that it was resized from, each doubted as far as that scale did not suit it."""
+    return _Boxes(boxes.quads * (size / _size(op, view)), boxes.logits - _doubt(op, boxes.quads, sizing))
 
 
 def _size(op: Graph, pixels: Value) -> Value:

@@ -150,6 +150,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Shape": lambda x: tf.shape(x, tf.int64),
     "Sigmoid": tf.sigmoid,
     "Sin": tf.sin,
+    "Slice": lambda x, start, end, _axes: x[:, start[1] : end[1], start[0] : end[0]],
     "Softmax": tf.nn.softmax,
     "Sqrt": tf.sqrt,
     "Squeeze": lambda x, axes: tf.squeeze(x, axes.tolist()),
