@@ -109,15 +109,12 @@ def test_the_words_of_a_turned_page_are_found(detector, degrees, least_f):
     assert scores["hmean"] > least_f
 
 
-@pytest.mark.parametrize(
-    "check", [assert_matched, pytest.param(assert_one_box_each, marks=known_miss("the end is split off"))]
-)
-def test_stacked_letters_are_a_word(detector, check):
+def test_stacked_letters_are_a_word(detector):
     picture = Picture(300, 500)
     for row, letter in enumerate("HOTEL"):
         picture.pen.text((150, 120 + 58 * row), letter, "navy", font(56, "NotoSans-Bold.ttf"), "ms")
     picture.mark(128, 79, 172, 353)
-    check(picture.scores(detector))
+    assert_one_box_each(picture.scores(detector))
 
 
 def test_each_digit_of_a_grid_is_found(detector):
