@@ -63,7 +63,7 @@ def wire(rng: Random, image: Image, colour: Colour) -> None:
 
 
 def pattern(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:
-    """Windows, bricks, railings, lamps, icons or twigs, filling `box`."""
+    """Windows, bricks, railings, slats, lamps, icons or twigs, filling `box`."""
     width, height = box[2] - box[0], box[3] - box[1]
     if min(width, height) < 4:
         return
@@ -71,7 +71,7 @@ def pattern(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:
     cell_height = max(round(cell_width * log_uniform(rng, 0.4, 3)), 4)
     cell = np.zeros((cell_height, cell_width), np.uint8)
     thickness = rng.randint(1, max(cell_width // 5, 1))
-    match rng.randrange(9):
+    match rng.randrange(12):
         case 0:
             cell[thickness:, thickness:] = 255
         case 1:
@@ -90,12 +90,17 @@ def pattern(rng: Random, surface: Surface, box: Box, colour: Colour) -> None:
             for x in range(box[0], box[2] - side + 1, round(side * rng.uniform(1, 1.6))):
                 icon(rng, surface, x, box[1], side, colour)
             return
-        case 6 | 7:
+        case 6 | 7 | 8:
             # Slots or perforations in rows that stand apart, as lines of small print do.
             across = max(round(cell_width * rng.uniform(0.3, 0.8)), 3)
             cell = np.zeros((round(cell_height * rng.uniform(1, 1.8)), across), np.uint8)
-            axes = round(across * rng.uniform(0.15, 0.35)), round(cell_height * rng.uniform(0.1, 0.4))
-            cv2.ellipse(cell, (across // 2, len(cell) // 2), axes, rng.gauss(0, 12), 0, 360, 255, -1, cv2.LINE_AA)
+            axes = round(across * rng.uniform(0.1, 0.35)), round(cell_height * rng.uniform(0.1, 0.4))
+            cv2.ellipse(cell, (across // 2, len(cell) // 2), axes, rng.gauss(0, 15), 0, 360, 255, -1, cv2.LINE_AA)
+        case 9:
+            cell[: round(cell_height * rng.uniform(0.35, 0.7)), : round(cell_width * rng.uniform(0.35, 0.75))] = 255
+        case 10:
+            cell = np.zeros((cell_width // 2 + 3, width), np.uint8)
+            cell[: round(len(cell) * rng.uniform(0.2, 0.6))] = 255
         case _:
             cell = _twigs(rng, width, height)
     tiled = np.tile(cell, (math.ceil(height / cell.shape[0]), math.ceil(width / cell.shape[1])))

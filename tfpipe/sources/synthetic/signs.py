@@ -41,9 +41,14 @@ def draw_street(context: SceneContext) -> Picture:
     largest = size * (rng.choice((0.4, 0.15, 0.1, 0.07, 0.07, 0.05)))
     count = round(rng.randint(5, 22) * max(size / 512, 0.5)) if rng.random() < 0.97 else 0
     taken: list[FloatArray] = list(kept.quads) if kept else []
+    if rng.random() < 0.3:
+        # It takes no room, so that signs and bare letters come to lie on it.
+        wall = _patterned_wall(context)
+        if (outline := _find_room(rng, wall, size, taken)) is not None:
+            _put_up(context, wall, outline, image)
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
-        (make_design,) = rng.choices((_rows, _badge, _stack, _display, _decoy), (50, 26, 9, 4, 11))
+        (make_design,) = rng.choices((_rows, _badge, _stack, _mark, _display, _decoy), (46, 22, 8, 9, 4, 11))
         design = make_design(context.mixed(), cap_px)
         if (outline := _find_room(rng, design, size, taken)) is not None:
             taken.append(outline)
@@ -160,6 +165,33 @@ def _stack(context: SceneContext, cap_px: float) -> _SignDesign:
     )
 
 
+def _mark(context: SceneContext, cap_px: float) -> _SignDesign:
+    """A lone letter or a short number, as on a lift's button or a speed limit. Emblems alone would teach that
+    whatever stands in a ring is no text."""
+    rng, cap_px = context.rng, max(cap_px, 14)
+    face = display_face(rng, context.fonts, cap_px)
+    lone_letter, number = context.script.word(rng)[:1].upper(), vocabulary.figure(rng, ("#", "#", "#", "##", "#0"))
+    text = face.drawable(rng.choice((lone_letter, number)))
+    if not text:
+        return _rows(context, cap_px)
+    radius = math.ceil(math.hypot(face.width(text), cap_px) * rng.uniform(0.62, 0.95))
+    ring = math.ceil(radius * rng.uniform(0.05, 0.25))
+    middle = radius + ring
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        if rng.random() < 0.5:
+            disc = colours.any_colour(rng)
+            cv2.circle(sign.pixels, (middle, middle), radius, disc, cv2.FILLED, cv2.LINE_AA)
+            tones = colours.tones_of(disc)
+        ink = display_ink(rng, tones, cap_px)
+        if rng.random() < 0.45:
+            colour = rng.choice((ink.colour, colours.vivid_colour(rng)))
+            cv2.circle(sign.pixels, (middle, middle), radius, colour, ring, cv2.LINE_AA)
+        sign.write(text, face, ink, (0, 2 * middle), middle + cap_px / 2, CENTRE)
+
+    return _SignDesign(2 * middle, 2 * middle, cap_px / 2, letter)
+
+
 def _display(context: SceneContext, cap_px: float) -> _SignDesign:
     """A meter or a clock, in seven segments."""
     rng, cap_px = context.rng, max(cap_px, 16)
@@ -180,6 +212,17 @@ def _decoy(context: SceneContext, cap_px: float) -> _SignDesign:
     """A sign with no text on it."""
     rng, height = context.rng, math.ceil(min(cap_px * context.rng.uniform(1.2, 5), context.size / 2))
     width = height if rng.random() < 0.35 else math.ceil(min(height * rng.uniform(1.2, 6), context.size * 0.9))
+    return _without_text(rng, width, height, cap_px / 2)
+
+
+def _patterned_wall(context: SceneContext) -> _SignDesign:
+    """Slats, windows or a perforated sheet, as wide as a paragraph."""
+    rng, size = context.rng, context.size
+    return _without_text(rng, round(size * rng.uniform(0.7, 1.1)), round(size * rng.uniform(0.3, 0.69)), size / 50)
+
+
+def _without_text(rng: Random, width: int, height: int, margin: float) -> _SignDesign:
+    """An emblem if it is square, and otherwise a pattern."""
 
     def letter(sign: Surface, tones: Tones) -> None:
         if width == height:
@@ -187,7 +230,7 @@ def _decoy(context: SceneContext, cap_px: float) -> _SignDesign:
         else:
             clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
 
-    return _SignDesign(width, height, cap_px / 2, letter)
+    return _SignDesign(width, height, margin, letter)
 
 
 def _find_room(rng: Random, design: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:
