@@ -82,7 +82,8 @@ def scaled(image: Image, scale: float) -> Image:
 
 
 def averaged(image: Image, height: int, width: int) -> Image:
-    """Resized so that each pixel is the mean of those that it covers."""
+    """Resized by averaging, which keeps thin strokes. Where the factor is not whole, it is a little softer than the
+    exact mean of the pixels covered."""
     while image.shape[:2] != (height, width):
         # OpenCV halves several times faster than it shrinks by any other factor.
         (rows, odd_row), (columns, odd_column) = (divmod(side, 2) for side in image.shape[:2])

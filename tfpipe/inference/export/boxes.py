@@ -45,6 +45,7 @@ _REPEAT_IOU, _MOST_COVERED = 0.8, 0.45
 _RIVALS, _SUPPRESSION_ROUNDS = 16, 4
 _MOST_PEAKS, _MOST_BOXES = 50_000, 10_000
 _MOST_REACH_PX = 1e5
+_BEYOND_ANY_CORNER_PX = 10 * _MOST_REACH_PX
 
 
 class _Boxes(NamedTuple):
@@ -125,7 +126,7 @@ def _looks(op: Graph, pixels: Value, description: ModelDescription) -> list[_Box
 
 def _window(op: Graph, quads: Value, is_chosen: Value, size: Value) -> tuple[Value, Value]:
     """The first and the last corner of a rectangle round the chosen quads. Round none, it is one pixel."""
-    away = (1 - is_chosen) * (size + 10 * _MOST_REACH_PX)
+    away = (1 - is_chosen) * (size + _BEYOND_ANY_CORNER_PX)
     start = op.Floor((quads + away).min(_CORNER).min(_BOX) - _WINDOW_MARGIN_PX).clip(0, size - 1)
     return start, op.Ceil((quads - away).max(_CORNER).max(_BOX) + _WINDOW_MARGIN_PX).clip(start + 1, size)
 

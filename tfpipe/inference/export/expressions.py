@@ -15,12 +15,14 @@ EPSILON = 1e-6
 class Graph(GraphWriter):
     """Each ONNX operator is a method. An input that is no `Value` becomes a constant, of int64 or else float32."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` starts every name, so that the nodes of several graphs can go into one model."""
         super().__init__(np.float32)
+        self._prefix = prefix
 
     def __getattr__(self, operator: str) -> Callable[..., "Value"]:
         def add(*inputs: Any, **attributes: Any) -> Value:
-            names, name = [self._name_of(given) for given in inputs], f"{operator}.{len(self.nodes)}"
+            names, name = [self._name_of(given) for given in inputs], f"{self._prefix}{operator}.{len(self.nodes)}"
             # Of TopK's two outputs, the indices are the ones to go on with.
             outputs = [f"{name}.values", name] if operator == "TopK" else [name]
             self.nodes.append(helper.make_node(operator, names, outputs, name, **attributes))
@@ -32,7 +34,7 @@ class Graph(GraphWriter):
         if given is None or isinstance(given, Value):
             return given.name if given else ""
         dtype = np.int64 if np.asarray(given).dtype.kind == "i" else np.float32
-        return self.constant(f"constant.{len(self.constants)}", given, dtype)
+        return self.constant(f"{self._prefix}constant.{len(self.constants)}", given, dtype)
 
 
 def _arithmetic(operator: str) -> Callable[["Value", Any], "Value"]:

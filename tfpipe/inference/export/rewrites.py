@@ -13,6 +13,7 @@ from onnx import numpy_helper
 
 from tfpipe.east.scaling import PADDING_LEVEL
 from tfpipe.east.types import FloatArray
+from tfpipe.inference.export.expressions import Graph, Value
 from tfpipe.inference.onnx_graph import FROM_PLANES, TO_PLANES, GraphWriter
 
 PIXEL_LEVELS: dict[str, np.ndarray] = {
@@ -96,30 +97,20 @@ def rewrite_enlargements(model: onnx.ModelProto) -> None:
     for merge in _merges(graph):
         nodes, name = {node.name: node for node in graph.node}, f"{merge}_enlarge"
         channels = len(_arrays(graph, nodes[f"{merge}_coarse"].input[1:])[0])
-        enlarge = GraphWriter(np.float32)
-        cells = enlarge.node("Transpose", nodes[name].input[:1], f"{name}_cells", perm=FROM_PLANES)
-        shape = enlarge.node("Shape", [cells], f"{name}_shape")
+        op = Graph(f"{name}.")
+        cells = op.Transpose(Value(op, nodes[name].input[0]), perm=FROM_PLANES)
+        shape = op.Shape(cells)
         for axis in (2, 1):
-            sources = _repeated_cells(enlarge, shape, axis, f"{name}_{axis}")
-            cells = enlarge.node("Gather", [cells, sources], f"{name}_repeated_{axis}", axis=axis)
-        planes = enlarge.node("Transpose", [cells], f"{name}_planes", perm=TO_PLANES)
-        blur = enlarge.constant(f"{name}_blur", np.tile(np.outer([1, 2, 1], [1, 2, 1]) / 16, (channels, 1, 1, 1)))
-        enlarge.node("Conv", [planes, blur], nodes[name].output[0], kernel_shape=[3, 3], group=channels)
-        _replace(graph, [nodes[name]], enlarge)
+            cells = cells.take(_repeated_cells(op, shape.take(axis, 0)), axis)
+        planes = op.Transpose(cells, perm=TO_PLANES)
+        blur = op.constant(f"{name}_blur", np.tile(np.outer([1, 2, 1], [1, 2, 1]) / 16, (channels, 1, 1, 1)))
+        op.node("Conv", [planes.name, blur], nodes[name].output[0], kernel_shape=[3, 3], group=channels)
+        _replace(graph, [nodes[name]], op)
 
 
-def _repeated_cells(writer: GraphWriter, shape: str, axis: int, name: str) -> str:
+def _repeated_cells(op: Graph, count: Value) -> Value:
     """For an axis of n cells: 0, 0, 0, 1, 1, ..., n - 1, n - 1, n - 1. The blur takes one off each end."""
-    zero, one, two, axis_number = (
-        writer.constant(f"{name}_{label}", value, np.int64)
-        for label, value in {"zero": 0, "one": 1, "two": 2, "axis": axis}.items()
-    )
-    count = writer.node("Gather", [shape, axis_number], f"{name}_count")
-    doubled = writer.node("Range", [zero, writer.node("Mul", [count, two], f"{name}_end"), one], f"{name}_doubled")
-    halved = writer.node("Div", [doubled, two], f"{name}_halved")
-    return writer.node(
-        "Pad", [halved, writer.constant(f"{name}_ends", [1, 1], np.int64)], f"{name}_sources", mode="edge"
-    )
+    return op.Pad(op.Div(op.Range(0, op.Mul(count, 2), 1), 2), [1, 1], mode="edge")
 
 
 def _merges(graph: onnx.GraphProto) -> list[str]:

@@ -13,6 +13,7 @@ from PIL import ImageDraw, ImageFont
 
 from tfpipe._common.files import PathLike
 from tfpipe.east.quads import GREEN, GREY, RED, draw_quads
+from tfpipe.east.scaling import averaged
 from tfpipe.east.types import Image
 from tfpipe.sources.audit.auditing import Audit, Entry, measures
 from tfpipe.sources.box_counts import BoxKind, box_kinds
@@ -143,7 +144,7 @@ def _tile(case: _Case) -> Image:
     size = np.maximum(1, np.round(np.array(image.shape[1::-1]) * min(zoom, 1))).astype(int)
     stretch = zoom * np.array(image.shape[1::-1]) / size
     matrix = np.column_stack([np.diag(stretch), shift + (stretch - 1) / 2])
-    shrunk = cv2.resize(image, size.tolist(), interpolation=cv2.INTER_AREA)
+    shrunk = averaged(image, *size[::-1].tolist())
     tile = np.asarray(cv2.warpAffine(shrunk, matrix, tile_size.tolist(), borderValue=_BACKGROUND), np.uint8)
     quads = (sample.quads * zoom + shift).astype(np.float32)
     chosen, usable = np.arange(len(quads)) == case.box, kinds == BoxKind.USABLE

@@ -13,7 +13,7 @@ from tfpipe._common.files import PathLike
 from tfpipe.east.augment import Augmentation, Photo, random_crop
 from tfpipe.east.maps import make_maps
 from tfpipe.east.quads import GREEN, RED, draw_quads
-from tfpipe.east.scaling import Sizing
+from tfpipe.east.scaling import Sizing, averaged
 from tfpipe.east.types import Flags, Geometry, Image, Maps, Quads
 from tfpipe.errors import InputError
 from tfpipe.sources.box_counts import BoxKind, box_kinds
@@ -99,11 +99,11 @@ def _draw_row(shown: _Shown) -> PIL.Image.Image:
     height, width = shown.image.shape[:2]
     scale = _IMAGE_PX / max(height, width)
     size = max(round(width * scale), 2), max(round(height * scale), 2)
-    photo = _resized(shown.image, size)
+    photo = averaged(shown.image, size[1], size[0])
     usable = box_kinds(shown.quads, shown.ignore, (height, width)) == BoxKind.USABLE
     outlined = draw_quads(draw_quads(photo, shown.quads[~usable] * scale, RED), shown.quads[usable] * scale, GREEN)
     caption = f"{printable(shown.name)[-48:]}, {width}x{height}, {usable.sum()} of {len(usable)} boxes usable"
-    panels = list(_map_panels(shown.maps, _resized(photo, (size[0] // 2, size[1] // 2))))
+    panels = list(_map_panels(shown.maps, averaged(photo, size[1] // 2, size[0] // 2)))
 
     columns, first_left = (len(panels) + 1) // 2, _IMAGE_PX + _GAP_PX
     step_x, step_y = max(size[0] // 2, _LEAST_COLUMN_PX) + _GAP_PX, size[1] // 2 + _CAPTION_PX
@@ -118,13 +118,12 @@ def _draw_row(shown: _Shown) -> PIL.Image.Image:
 
 def _map_panels(maps: Maps, photo: Image) -> Iterator[tuple[str, Image]]:
     """Each map's cells in colour on the dimmed photo."""
-    size = photo.shape[1], photo.shape[0]
     dimmed = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)[..., None] // 3
 
     def panel(cells: Flags, colours: ArrayLike) -> Image:
         layer = np.zeros((*cells.shape, 4), np.uint8)
         layer[cells, :3], layer[cells, 3] = colours, 255
-        layer = _resized(layer, size)
+        layer = averaged(layer, *photo.shape[:2])
         return (layer[..., :3] + dimmed * (1 - layer[..., 3:] / 255)).astype(np.uint8)
 
     core = maps.score > 0
@@ -136,10 +135,6 @@ def _map_panels(maps: Maps, photo: Image) -> Iterator[tuple[str, Image]]:
         shades = ((values - low) / max(high - low, 1) * (len(palette) - 1)).astype(int)
         yield f"{name}: {round(low)} to {round(high)} {unit}", panel(core, palette[shades])
     yield "mask: no loss where red", panel(maps.mask == 0, RED)
-
-
-def _resized(image: Image, size: tuple[int, int]) -> Image:
-    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
 
 
 def _save(rows: list[PIL.Image.Image], out: PathLike) -> None:
