@@ -1,4 +1,4 @@
-"""Writes the bundled model's real documents and backgrounds as folders of labelled images."""
+"""Writes the bundled model's real documents, backgrounds and hard negatives as folders of labelled images."""
 
 import argparse
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from tfpipe.sources.images import find_images
 from tfpipe.sources.sample import Sample
 from tools.corpus.backgrounds import backgrounds
 from tools.corpus.pages import pages
+from tools.corpus.patterns import patterns
 from tools.corpus.receipts import receipts
 
 
@@ -25,13 +26,20 @@ def save(samples: Iterable[Sample], out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.corpus", description=__doc__)
-    parser.add_argument("kind", choices=("receipts", "pages", "backgrounds"))
-    parser.add_argument("source", type=Path, help="SROIE's folder of img, box and key, or a folder of PDFs or photos")
+    parser.add_argument("kind", choices=("receipts", "pages", "backgrounds", "patterns"))
+    parser.add_argument(
+        "source", type=Path, help="SROIE's folder of img, box and key, a folder of PDFs or photos, or a model"
+    )
     parser.add_argument("out", type=Path)
     parser.add_argument("--hold-out", type=Path, nargs="+", default=[], help="folders of receipts to leave out")
     arguments = parser.parse_args()
     held_out = [path for folder in arguments.hold_out for path in find_images(folder)]
-    makers = {"receipts": lambda source: receipts(source, held_out), "pages": pages, "backgrounds": backgrounds}
+    makers = {
+        "receipts": lambda source: receipts(source, held_out),
+        "pages": pages,
+        "backgrounds": backgrounds,
+        "patterns": patterns,
+    }
     save(makers[arguments.kind](arguments.source), arguments.out)
 
 
