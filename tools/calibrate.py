@@ -17,8 +17,13 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a float ONNX file")
     parser.add_argument("threshold", type=float, help="on that file's scores")
     parser.add_argument("out", type=Path)
+    parser.add_argument("--blend", type=Path, help="average the weights with those that the training started from")
+    parser.add_argument("--share", type=float, default=0.5, help="of the --blend model")
     arguments = parser.parse_args()
     description, weights = read_weights(arguments.model)
+    if arguments.blend:
+        earlier = read_weights(arguments.blend)[1]
+        weights = {name: own + arguments.share * (earlier[name] - own) for name, own in weights.items()}
     model = build_east(description.backbone, description.geometry, weights)
     shift = description.score_shift - float(logit(arguments.threshold))
     write_model(model, dataclasses.replace(description, decoding=Decoding(), score_shift=shift), arguments.out)
