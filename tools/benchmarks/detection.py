@@ -113,6 +113,7 @@ def _files_to_boxes(title: str, folder: object, *more: Call) -> Table:
     rows = [
         Call("`Detector`", ours, folder),
         Call("RapidOCR's detector, which finds lines", rapidocr, folder, peer="rapidocr"),
+        Call("`east-small`", ours, folder, SCORED_PIXELS, _SMALL),
         *more,
         Call("the network alone", bare_network, folder, floor=True),
     ]
@@ -140,7 +141,6 @@ TABLES = [
             1.1,
             peer="cv2",
         ),
-        Call("`east-small`", ours, images.few_photos, SCORED_PIXELS, _SMALL),
         Call('`Detector(precision="float")`', ours, images.few_photos, SCORED_PIXELS, {"precision": "float"}),
         Call("`Detector(scales=1)`", ours, images.few_photos, SCORED_PIXELS, {"scales": 1}, floor=True),
     ),
