@@ -13,10 +13,10 @@ from tfpipe.east.quads import signed_areas
 from tfpipe.errors import InputError
 from tfpipe.sources.images import read_image
 from tfpipe.sources.sample import Sample
-from tfpipe.sources.synthetic import Scenes, colours, fonts, vocabulary
+from tfpipe.sources.synthetic import Scenes, colours, fonts, signs, vocabulary
 from tfpipe.sources.synthetic.fonts import SegmentFont
 from tfpipe.sources.synthetic.lettering import Face, display_face
-from tfpipe.sources.synthetic.picture import Picture, box_corners, label, warp
+from tfpipe.sources.synthetic.picture import Picture, SceneContext, box_corners, label, warp
 from tfpipe.sources.synthetic.surface import LEFT, Ink, Surface, display_ink
 
 WHITE = colours.grey(255)
@@ -131,6 +131,17 @@ def test_text_that_cannot_be_read_is_flagged(cap_px, level, left, blur_px, flags
     page = blank()
     page.write("HOTEL", plain_face(cap_px), Ink(colours.grey(level)), (left, 256), 100, LEFT)
     assert label(Picture(page.pixels, [page], blur_px, 95), "word")[1].tolist() == flags
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_mark_is_a_lone_letter_or_a_short_number_in_the_middle_of_its_sign(seed):
+    script = Scenes().scripts[0]
+    design = signs._mark(SceneContext(Random(seed), 512, script, script, ()), 40)
+    sign = Surface(np.zeros((design.height, design.width, 4), np.uint8))
+    design.letter(sign, (0, 0))
+    (line,) = sign.lines
+    assert len(line.words[0]) == 1 or line.words[0].isdigit()
+    np.testing.assert_allclose(line.boxes.reshape(2, 2).mean(axis=0), design.width / 2, atol=10)
 
 
 def test_only_whole_words_that_fit_are_written():

@@ -212,17 +212,6 @@ def _decoy(context: SceneContext, cap_px: float) -> _SignDesign:
     """A sign with no text on it."""
     rng, height = context.rng, math.ceil(min(cap_px * context.rng.uniform(1.2, 5), context.size / 2))
     width = height if rng.random() < 0.35 else math.ceil(min(height * rng.uniform(1.2, 6), context.size * 0.9))
-    return _without_text(rng, width, height, cap_px / 2)
-
-
-def _patterned_wall(context: SceneContext) -> _SignDesign:
-    """Slats, windows or a perforated sheet, as wide as a paragraph."""
-    rng, size = context.rng, context.size
-    return _without_text(rng, round(size * rng.uniform(0.7, 1.1)), round(size * rng.uniform(0.3, 0.69)), size / 50)
-
-
-def _without_text(rng: Random, width: int, height: int, margin: float) -> _SignDesign:
-    """An emblem if it is square, and otherwise a pattern."""
 
     def letter(sign: Surface, tones: Tones) -> None:
         if width == height:
@@ -230,7 +219,18 @@ def _without_text(rng: Random, width: int, height: int, margin: float) -> _SignD
         else:
             clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
 
-    return _SignDesign(width, height, margin, letter)
+    return _SignDesign(width, height, cap_px / 2, letter)
+
+
+def _patterned_wall(context: SceneContext) -> _SignDesign:
+    """Slats, windows or a perforated sheet, as wide as a paragraph."""
+    rng, size = context.rng, context.size
+    width, height = round(size * rng.uniform(0.7, 1.1)), round(size * rng.uniform(0.3, 0.69))
+
+    def letter(wall: Surface, tones: Tones) -> None:
+        clutter.pattern(rng, wall, (0, 0, width, height), colours.contrasting(rng, tones))
+
+    return _SignDesign(width, height, size / 50, letter)
 
 
 def _find_room(rng: Random, design: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:
