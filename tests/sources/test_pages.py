@@ -1,10 +1,11 @@
 """The pages of documents, as `detect` and `read_pages` see them."""
 
 import io
+import subprocess
+import sys
 
 import numpy as np
 import PIL.Image
-import psutil
 import pypdfium2 as pdfium
 import pytest
 
@@ -18,6 +19,13 @@ FILLED_FORM = b"""%PDF-1.4
 4 0 obj << /Type /Annot /Subtype /Widget /FT /Tx /T (name) /V (Ada Lovelace) /DA (/Helv 18 Tf 0 g) /F 4
   /Rect [10 20 134 50] >> endobj
 trailer << /Root 1 0 R >>
+"""
+
+# It runs in a new process, since a heap that other tests have left full of holes grows resident without a leak.
+MEMORY_AT_EACH_PAGE = """
+import sys, psutil, tfpipe
+for _ in tfpipe.read_pages(sys.argv[1]):
+    print(psutil.Process().memory_info().rss)
 """
 
 
@@ -47,8 +55,8 @@ def test_a_scanned_pdf_of_200_pages_is_read_in_flat_memory(tmp_path):
     for _ in range(200):
         book.import_pages(scan)
     book.save(tmp_path / "book.pdf")
-    process = psutil.Process()
-    used = [process.memory_info().rss for _ in tfpipe.read_pages(tmp_path / "book.pdf")]
+    command = [sys.executable, "-c", MEMORY_AT_EACH_PAGE, tmp_path / "book.pdf"]
+    used = list(map(int, subprocess.check_output(command).split()))
     assert len(used) == 200
     assert max(used[20:]) - used[20] < (tmp_path / "book.pdf").stat().st_size / 10
 
