@@ -141,10 +141,9 @@ def _tile(case: _Case) -> Image:
     shift = tile_size / 2 - zoom * (shown.min(axis=0) + shown.max(axis=0)) / 2
     image = read_image(sample.image)
     # Warping alone would drop pixels where it shrinks, and thin strokes with them.
-    size = np.maximum(1, np.round(np.array(image.shape[1::-1]) * min(zoom, 1))).astype(int)
-    stretch = zoom * np.array(image.shape[1::-1]) / size
+    shrunk = averaged(image, *(max(round(side * min(zoom, 1)), 1) for side in image.shape[:2]))
+    stretch = zoom * np.divide(image.shape[1::-1], shrunk.shape[1::-1])
     matrix = np.column_stack([np.diag(stretch), shift + (stretch - 1) / 2])
-    shrunk = averaged(image, *size[::-1].tolist())
     tile = np.asarray(cv2.warpAffine(shrunk, matrix, tile_size.tolist(), borderValue=_BACKGROUND), np.uint8)
     quads = (sample.quads * zoom + shift).astype(np.float32)
     chosen, usable = np.arange(len(quads)) == case.box, kinds == BoxKind.USABLE

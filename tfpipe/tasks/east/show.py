@@ -98,15 +98,15 @@ def _draw_row(shown: _Shown) -> PIL.Image.Image:
     """The image on the left, and its maps at half its size in two rows."""
     height, width = shown.image.shape[:2]
     scale = _IMAGE_PX / max(height, width)
-    size = max(round(width * scale), 2), max(round(height * scale), 2)
-    photo = averaged(shown.image, size[1], size[0])
+    panel_height, panel_width = (max(round(side * scale / 2), 1) for side in (height, width))
+    photo = averaged(shown.image, 2 * panel_height, 2 * panel_width)
     usable = box_kinds(shown.quads, shown.ignore, (height, width)) == BoxKind.USABLE
     outlined = draw_quads(draw_quads(photo, shown.quads[~usable] * scale, RED), shown.quads[usable] * scale, GREEN)
     caption = f"{printable(shown.name)[-48:]}, {width}x{height}, {usable.sum()} of {len(usable)} boxes usable"
-    panels = list(_map_panels(shown.maps, averaged(photo, size[1] // 2, size[0] // 2)))
+    panels = list(_map_panels(shown.maps, averaged(photo, panel_height, panel_width)))
 
     columns, first_left = (len(panels) + 1) // 2, _IMAGE_PX + _GAP_PX
-    step_x, step_y = max(size[0] // 2, _LEAST_COLUMN_PX) + _GAP_PX, size[1] // 2 + _CAPTION_PX
+    step_x, step_y = max(panel_width, _LEAST_COLUMN_PX) + _GAP_PX, panel_height + _CAPTION_PX
     row = PIL.Image.new("RGB", (first_left + columns * step_x, 2 * step_y + _GAP_PX), "white")
     places = [(first_left + place % columns * step_x, place // columns * step_y) for place in range(len(panels))]
     pen, font = ImageDraw.Draw(row), ImageFont.load_default(14)
