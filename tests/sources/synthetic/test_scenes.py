@@ -144,6 +144,16 @@ def test_a_mark_is_a_lone_letter_or_a_short_number_in_the_middle_of_its_sign(see
     np.testing.assert_allclose(line.boxes.reshape(2, 2).mean(axis=0), design.width / 2, atol=10)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_poster_has_every_row_written_and_close_under_the_one_before(seed):
+    script = Scenes().scripts[0]
+    design = signs._poster(SceneContext(Random(seed), 512, script, script, ()), 30)
+    sign = Surface(np.zeros((design.height, design.width, 4), np.uint8))
+    design.letter(sign, (0, 0))
+    assert len(sign.lines) >= 2
+    assert sum(line.cap_px for line in sign.lines) > (design.height - 2 * design.margin) / 1.45
+
+
 def test_only_whole_words_that_fit_are_written():
     face = plain_face(20)
     assert face.fitting("one two three", face.width("one two th")) == "one two"

@@ -43,12 +43,12 @@ def draw_street(context: SceneContext) -> Picture:
     taken: list[FloatArray] = list(kept.quads) if kept else []
     if rng.random() < 0.3:
         # It takes no room, so that signs and bare letters come to lie on it.
-        wall = _patterned_wall(context)
+        wall = _patterned(rng, round(size * rng.uniform(0.7, 1.1)), round(size * rng.uniform(0.3, 0.69)), size / 50)
         if (outline := _find_room(rng, wall, size, taken)) is not None:
             _put_up(context, wall, outline, image)
     signs = []
     for cap_px in sorted((log_uniform(rng, 10, max(largest, 20)) for _ in range(count)), reverse=True):
-        (make_design,) = rng.choices((_rows, _badge, _stack, _mark, _display, _decoy), (46, 22, 8, 9, 4, 11))
+        (make_design,) = rng.choices(list(_DESIGN_SHARES), list(_DESIGN_SHARES.values()))
         design = make_design(context.mixed(), cap_px)
         if (outline := _find_room(rng, design, size, taken)) is not None:
             taken.append(outline)
@@ -61,7 +61,7 @@ def draw_street(context: SceneContext) -> Picture:
     # More would blur the photo's own text past reading, and its labels would no longer hold.
     blur_px = camera.blur(rng, image, most_px=0.9 if kept else 2.2)
     camera.add_sensor_noise(rng, image)
-    return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.05, kept=kept)
+    return Picture(image, signs, blur_px, rng.randint(35, 92), margin=0.13, kept=kept)
 
 
 def _words_within(context: SceneContext, face: Face, room: float, count: int, case: vocabulary.Case) -> str:
@@ -112,13 +112,37 @@ def _paint_stripe(rng: Random, sign: Surface, row: _Row, margin_share: float) ->
     return colours.tones_of(colour)
 
 
+def _poster(context: SceneContext, cap_px: float) -> _SignDesign:
+    """A block of rows that nearly touch, each as large as fills the width, as on a package."""
+    rng, cap_px = context.rng, min(max(cap_px, 14), context.size / 10)
+    face, case = display_face(rng, context.fonts, cap_px), rng.choice((str.upper, str.upper, str.title))
+    face = replace(face, letter_spacing=rng.uniform(-0.06, 0.03), boldness=rng.uniform(0.4, 1))
+    room, margin, leading = cap_px * rng.uniform(3.5, 8), cap_px * rng.uniform(0.2, 0.7), rng.uniform(0.08, 0.3)
+    rows, y = [], margin
+    for _ in range(rng.randint(2, 5)):
+        text = _words_within(context, face, 1.3 * room, rng.choice((1, 1, 2, 3)), case)
+        fitted = face.sized(cap_px * min(room / (face.width(text) + 1), 1.5))
+        rows.append(_Row(text, fitted, y + fitted.cap_px))
+        y += fitted.cap_px * (1 + leading + (0 if text.isupper() else 0.15))
+    width = math.ceil(room + 2 * margin)
+
+    def letter(sign: Surface, tones: Tones) -> None:
+        ink = display_ink(rng, tones, cap_px)
+        for row in rows:
+            ink = display_ink(rng, tones, cap_px) if rng.random() < 0.25 else ink
+            sign.write(row.text, row.face, ink, (margin, width - margin), row.baseline, CENTRE)
+
+    return _SignDesign(width, math.ceil(rows[-1].baseline + margin), margin, letter)
+
+
 def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
     """Words on an arc or, as on a seal, above and below an emblem."""
     rng, cap_px = context.rng, min(cap_px, context.size / 12)
     face, case, is_round = display_face(rng, context.fonts, cap_px), rng.choice(vocabulary.CASES), rng.random() < 0.45
-    radius = min(cap_px * (rng.uniform(2.5, 6) if is_round else log_uniform(rng, 3, 12)), context.size * 0.4)
-    upper, lower = (_words_within(context, face, 2.7 * radius, rng.randint(1, 4), case) for _ in range(2))
-    outer, half_turn = radius + 1.2 * cap_px, min((face.width(upper) + cap_px) / 2 / radius, math.pi / 2)
+    radius = min(cap_px * (rng.uniform(2.3, 6) if is_round else log_uniform(rng, 3, 12)), context.size * 0.4)
+    upper, lower = (_words_within(context, face, 2.8 * radius, rng.randint(1, 5), case) for _ in range(2))
+    half_band = cap_px * rng.uniform(0.75, 1.2)
+    outer, half_turn = radius + half_band, min((face.width(upper) + cap_px) / 2 / radius, math.pi / 2)
     width = math.ceil(2 * outer * (1 if is_round else math.sin(half_turn)))
     height = width if is_round else math.ceil(outer - (radius - 1.2 * cap_px) * math.cos(half_turn))
     smiles = not is_round and rng.random() < 0.3
@@ -127,18 +151,19 @@ def _badge(context: SceneContext, cap_px: float) -> _SignDesign:
         centre = width / 2, height - outer if smiles else outer
         ink = inner_ink = display_ink(rng, tones, cap_px)
         if rng.random() < 0.5:
-            band, thickness = colours.any_colour(rng), round(cap_px * rng.uniform(1.3, 2.1))
+            band, thickness = colours.any_colour(rng), round(half_band * rng.uniform(1.6, 1.9))
             cv2.circle(sign.pixels, tuple(map(round, centre)), round(radius), band, thickness, cv2.LINE_AA)
             ink = display_ink(rng, colours.tones_of(band), cap_px)
         sign.write_on_arc(upper, face, ink, centre, -radius if smiles else radius)
-        for ring in (outer - 0.15 * cap_px, radius - 1.1 * cap_px):
-            if rng.random() < 0.45:
-                thickness = math.ceil(cap_px * rng.uniform(0.03, 0.15))
+        for ring in (outer - 0.1 * cap_px, radius - half_band):
+            if rng.random() < 0.55:
+                thickness = math.ceil(cap_px * rng.uniform(0.03, 0.2))
                 cv2.circle(sign.pixels, tuple(map(round, centre)), round(ring), ink.colour, thickness, cv2.LINE_AA)
         if is_round:
             sign.write_on_arc(lower, face, ink, centre, -radius)
-            inner = 0.7 * (radius - 1.2 * cap_px)
-            if rng.random() < 0.5:
+            inner = 0.7 * (radius - half_band)
+            if rng.random() < 0.6:
+                inner *= rng.uniform(1, 1.25)
                 clutter.icon(rng, sign, outer - inner, outer - inner, 2 * inner, inner_ink.colour)
             else:
                 span = outer - 1.3 * inner, outer + 1.3 * inner
@@ -212,25 +237,25 @@ def _decoy(context: SceneContext, cap_px: float) -> _SignDesign:
     """A sign with no text on it."""
     rng, height = context.rng, math.ceil(min(cap_px * context.rng.uniform(1.2, 5), context.size / 2))
     width = height if rng.random() < 0.35 else math.ceil(min(height * rng.uniform(1.2, 6), context.size * 0.9))
+    if width != height:
+        return _patterned(rng, width, height, cap_px / 2)
 
     def letter(sign: Surface, tones: Tones) -> None:
-        if width == height:
-            clutter.emblem(rng, sign, 1, 1, height - 2, colours.contrasting(rng, tones))
-        else:
-            clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
+        clutter.emblem(rng, sign, 1, 1, height - 2, colours.contrasting(rng, tones))
 
     return _SignDesign(width, height, cap_px / 2, letter)
 
 
-def _patterned_wall(context: SceneContext) -> _SignDesign:
-    """Slats, windows or a perforated sheet, as wide as a paragraph."""
-    rng, size = context.rng, context.size
-    width, height = round(size * rng.uniform(0.7, 1.1)), round(size * rng.uniform(0.3, 0.69))
+def _patterned(rng: Random, width: int, height: int, margin: float) -> _SignDesign:
+    """Slats, windows or a perforated sheet."""
 
-    def letter(wall: Surface, tones: Tones) -> None:
-        clutter.pattern(rng, wall, (0, 0, width, height), colours.contrasting(rng, tones))
+    def letter(sign: Surface, tones: Tones) -> None:
+        clutter.pattern(rng, sign, (0, 0, width, height), colours.contrasting(rng, tones))
 
-    return _SignDesign(width, height, size / 50, letter)
+    return _SignDesign(width, height, margin, letter)
+
+
+_DESIGN_SHARES = {_rows: 38, _poster: 11, _badge: 24, _stack: 6, _mark: 8, _display: 4, _decoy: 9}
 
 
 def _find_room(rng: Random, design: _SignDesign, size: int, taken: list[FloatArray]) -> FloatArray | None:

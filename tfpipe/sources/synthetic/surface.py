@@ -32,6 +32,7 @@ _EFFECT_SHARES = {
     "neon": 6,
     "worn": 9,
     "carved": 4,
+    "tinted": 16,
 }
 
 
@@ -180,8 +181,11 @@ def display_ink(rng: Random, tones: Tones, cap_px: float) -> Ink:
             return Ink(colour, depth=(side, rng.uniform(-0.1, 0.1), rng.uniform(-0.03, 0.1)))
         case "gradient":
             return Ink(colour, lower_colour=colours.shifted(rng, colour, 45))
+        case "tinted" if colours.contrast(tint := colours.vivid_colour(rng), tones) > colours.MIN_CONTRAST / 3:
+            # Such as yellow on cream, which stands out more by its hue than by its lightness.
+            return Ink(tint, swell=rng.uniform(0, 0.04))
         case "heavy":
-            return Ink(colour, swell=rng.uniform(0.02, 0.04))
+            return Ink(colour, swell=rng.uniform(0.02, 0.055))
         case "dots":
             return Ink(colour, dots_per_cap=rng.randint(6, 11))
         case "neon" if colours.luma(colour) > tones[1] + 60:
