@@ -36,7 +36,7 @@ def _wall(rng: Random) -> Image:
     """A band of one pattern on a plain ground, at any angle and somewhat from the side."""
     side, ground = 2 * _SIDE_PX, rng.choice((colours.muted_colour, colours.any_colour))(rng)
     wall = Surface(np.full((side, side, 3), ground[:3], np.uint8))
-    across, down = (round(side / 2 * clutter.log_uniform(rng, least, 1)) for least in (0.15, 0.06))
+    across, down = (round(_SIDE_PX * clutter.log_uniform(rng, least, 1)) for least in (0.15, 0.06))
     band = _SIDE_PX - across, _SIDE_PX - down, _SIDE_PX + across, _SIDE_PX + down
     clutter.pattern(rng, wall, band, colours.contrasting(rng, colours.tones_of(ground)))
 
