@@ -36,6 +36,14 @@ def plain_face(cap_px):
     return Face(fonts.load_font(path), cap_px)
 
 
+def lettered(make_design, seed, cap_px):
+    script = Scenes().scripts[0]
+    design = make_design(SceneContext(Random(seed), 512, script, script, ()), cap_px)
+    sign = Surface(np.zeros((design.height, design.width, 4), np.uint8))
+    design.letter(sign, (0, 0))
+    return design, sign
+
+
 def test_a_scene_depends_on_its_seed_and_number_alone(samples):
     script = "import sys; from tfpipe.sources.synthetic import Scenes; sys.stdout.buffer.write(Scenes()[41].image)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == samples[41].image
@@ -135,10 +143,7 @@ def test_text_that_cannot_be_read_is_flagged(cap_px, level, left, blur_px, flags
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_mark_is_a_lone_letter_or_a_short_number_in_the_middle_of_its_sign(seed):
-    script = Scenes().scripts[0]
-    design = signs._mark(SceneContext(Random(seed), 512, script, script, ()), 40)
-    sign = Surface(np.zeros((design.height, design.width, 4), np.uint8))
-    design.letter(sign, (0, 0))
+    design, sign = lettered(signs._mark, seed, 40)
     (line,) = sign.lines
     assert len(line.words[0]) == 1 or line.words[0].isdigit()
     np.testing.assert_allclose(line.boxes.reshape(2, 2).mean(axis=0), design.width / 2, atol=10)
@@ -146,10 +151,7 @@ def test_a_mark_is_a_lone_letter_or_a_short_number_in_the_middle_of_its_sign(see
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_poster_has_every_row_written_and_close_under_the_one_before(seed):
-    script = Scenes().scripts[0]
-    design = signs._poster(SceneContext(Random(seed), 512, script, script, ()), 30)
-    sign = Surface(np.zeros((design.height, design.width, 4), np.uint8))
-    design.letter(sign, (0, 0))
+    design, sign = lettered(signs._poster, seed, 30)
     assert len(sign.lines) >= 2
     assert sum(line.cap_px for line in sign.lines) > (design.height - 2 * design.margin) / 1.45
 
